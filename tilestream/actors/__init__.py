@@ -1,0 +1,1 @@
+"""The processes of a job, and all that imports Ray."""

@@ -1,0 +1,1 @@
+"""What tiles are streamed into: reductions, writers and the user's own code."""

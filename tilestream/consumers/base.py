@@ -1,0 +1,90 @@
+"""The two ways to take tiles. Built-ins use nothing that the user's own classes cannot."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
+
+from tilestream.core.meta import Meta
+from tilestream.core.shapes import Shape
+from tilestream.core.tile import Tile
+
+State = TypeVar("State")
+
+
+class Sink:
+    """What reductions and consumers share: the kind of tiles that they ask for."""
+
+    tile_shape: Shape | None = None
+    """The largest tile, as (frames, *signal part). By default the engine chooses."""
+    whole_frames: bool = True
+    """False lets the engine send parts of frames, where the file's chunks make that cheaper."""
+    backend: str | tuple[str, ...] = "numpy"
+    """The type of `tile.data`. Of several, the source's own is kept, or else the first is used."""
+
+    def setup(self, meta: Meta) -> None:
+        """Check the dataset, and store on `self` what follows from it.
+
+        It runs once a job, before any work, in the caller's process and on a shallow copy. Every
+        other method then runs on a copy of that copy.
+        """
+
+
+class Reduction(Sink, ABC, Generic[State]):
+    """A computation whose partial states can be merged, so that it runs inside the readers.
+
+    Each partition starts from `zero`, and the partitions' states are merged in a fixed order.
+    States must pickle. `add` and `merge` may change and return their first argument.
+    """
+
+    @abstractmethod
+    def zero(self, meta: Meta) -> State:
+        """The state before any tile."""
+
+    @abstractmethod
+    def add(self, state: State, tile: Tile) -> State:
+        """The state after one more tile."""
+
+    @abstractmethod
+    def merge(self, a: State, b: State) -> State:
+        """The state after the tiles of `a` and then those of `b`."""
+
+    def finish(self, state: State) -> Any:
+        """The result. For `Job.partials` it also runs on copies of unfinished states."""
+        return state
+
+
+class Consumer(Sink, ABC):
+    """Stateful code that runs in an actor of its own, and gets each frame exactly once."""
+
+    ordered: bool = False
+    """Whether tiles must come in the order of their positions."""
+    actors: int = 1
+    """How many actors share the tiles. With several, the result is a list with one entry each."""
+    resources: Mapping[str, Any] = MappingProxyType({})
+    """Ray options for each actor, such as `{"num_gpus": 1}`."""
+    align: int = 1
+    """Where it can, the engine keeps each group of positions `p // align` in one tile."""
+    replay_safe: bool = False
+    """Whether, if its actor dies, a fresh copy may be opened and given every tile again."""
+
+    def open(self, meta: Meta) -> None:
+        """Runs in the actor, before the first tile."""
+
+    def prepare(self, tile: Tile) -> Any:
+        """Runs in the readers. What it returns crosses the queue and is given to `consume`."""
+        return tile
+
+    @abstractmethod
+    def consume(self, tile: Any) -> None:
+        """Take one tile, or what `prepare` made of it."""
+
+    def close(self) -> Any:
+        """Runs after the last tile, only if all of them arrived. Returns the result."""
+
+    def abort(self) -> None:
+        """Clean up after a job that failed or was cancelled.
+
+        It runs in the actor if that still answers, and then in the caller's process, on the copy
+        that `setup` ran on. So it must be safe to repeat, and to call without `open`.
+        """

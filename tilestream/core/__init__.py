@@ -1,0 +1,1 @@
+"""Shapes, tiles and errors."""

@@ -1,0 +1,18 @@
+"""The one way in which kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast, overload
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def kernel(function: F, /) -> F: ...
+@overload
+def kernel(**options: Any) -> Callable[[F], F]: ...
+def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
+    """Compile on first use, keep the result on disk, and run without the GIL."""
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+    return cast(F, compiler if function is None else compiler(function))

@@ -1,0 +1,1 @@
+"""Partitioning and scheduling, as pure code with no I/O."""

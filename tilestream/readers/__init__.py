@@ -1,0 +1,1 @@
+"""Where a format's bytes are, and how they become frames."""

@@ -1,0 +1,112 @@
+"""What every format provides. Selection, offsets and corrections are written above it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilestream.core.errors import SourceError
+from tilestream.core.shapes import Box, DType, Frames, Shape
+from tilestream.core.sizes import GiB, format_size
+
+MAX_FRAME_BYTES = 16 * GiB
+
+Chunks: TypeAlias = tuple[int | tuple[int, ...], ...]
+"""For each axis, the length of its chunks, or every chunk's length where they differ."""
+
+Read: TypeAlias = Callable[[Frames, Box], Any]
+"""Gives one part of some stored frames: distinct, at least one, in any order.
+
+The result has shape (n, *part) and the source's dtype, and is C-contiguous and aligned. It may be
+a read-only view, but no later call changes it. A sparse source gives a SciPy CSR array with one
+flat row a frame instead. One call decodes each chunk that it touches once, and holds little more
+than its result and one chunk. Missing or damaged data raises a `SourceError`, chained to the
+`OSError` if there was one.
+"""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source(ABC):
+    """A stack of stored frames. It is pickled to the readers, so it holds nothing open."""
+
+    name: str
+    """What messages call it: usually the path."""
+    shape: Shape
+    sig_dims: int
+    dtype: DType
+    """In native byte order."""
+    chunks: Chunks | None = None
+    """What can only be decoded whole. None where any pixels can be read on their own."""
+    files: tuple[str, ...] = ()
+    """The absolute path of each file or folder that it reads."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """Plain JSON values. Calibration goes under "axes", as an `Axis` for each axis of `shape`."""
+    storage: Mapping[str, Any] = field(default_factory=dict)
+    """Plain JSON values on how it is stored: "format", "key", "codec", "other_arrays"."""
+    scan_shape: Shape | None = None
+    """The scan that the file declares, where `shape` does not show it: the default `nav_shape`."""
+    blank: NDArray[np.bool_] | None = None
+    """For each stored frame, flat, whether it holds no data. Such frames are never read."""
+    detector_mask: NDArray[np.bool_] | None = None
+    """For each pixel, whether the file's own mask rejects it. Reads do not apply it."""
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind not in "buifc" or self.dtype.char in "gG":
+            raise SourceError(
+                f"{self.name} holds {self.dtype} values, but pixels must be booleans, integers, "
+                "or real or complex floats of up to 64 bits. Choose or convert the array."
+            )
+        if not 1 <= self.sig_dims <= len(self.shape):
+            raise SourceError(
+                f"{self.name} has shape {self.shape}, so a frame cannot have {self.sig_dims} "
+                f"axes. Give sig_dims between 1 and {len(self.shape)}."
+            )
+        if min(self.shape) < 1:
+            raise SourceError(f"{self.name} holds no pixels: its shape is {self.shape}.")
+        if self.frame_bytes > MAX_FRAME_BYTES:
+            raise SourceError(
+                f"{self.name} has frames of shape {self.sig_shape}, past the limit of "
+                f"{format_size(MAX_FRAME_BYTES)} each. Check the file, or give a lower sig_dims."
+            )
+
+    @property
+    def nav_shape(self) -> Shape:
+        return self.shape[: -self.sig_dims]
+
+    @property
+    def sig_shape(self) -> Shape:
+        return self.shape[-self.sig_dims :]
+
+    @property
+    def frame_count(self) -> int:
+        return math.prod(self.nav_shape)
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.sig_shape) * self.dtype.itemsize
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Read]:
+        """Open what reading needs, for the calls of one thread: about a partition's worth.
+
+        Arrays that were read stay valid after it closes.
+        """
+
+    @property
+    def shipped(self) -> bool:
+        """Whether it lives in the caller's memory, so that readers are sent its `part`s instead."""
+        return False
+
+    def part(self, frames: Frames, sig: Box) -> "Source":
+        """A stand-in that can read just these pixels, under the same indices, and pickles small."""
+        return self
+
+
+def default_sig_dims(shape: Shape) -> int:
+    """Frames are images, unless that would leave no axis to navigate."""
+    return 2 if len(shape) > 2 else 1

@@ -1,0 +1,1 @@
+"""The steps behind a dataset's views."""
