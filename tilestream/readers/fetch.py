@@ -1,0 +1,95 @@
+"""Byte ranges of stamped files, mapped or read, through one descriptor at a time."""
+
+import ctypes
+import mmap
+import os
+
+import numpy as np
+
+from tilestream.core.shapes import Array
+from tilestream.core.sizes import KiB
+from tilestream.readers.files import Stamp, blaming
+
+MAP_FROM = 512 * KiB
+"""Shorter ranges are cheaper to copy than to map."""
+
+# Before Python 3.13, each `mmap.mmap` holds a descriptor for as long as a view of it lives.
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+class _Mapping:
+    """Owns mapped pages, which leave the process with the last array that views them."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self._unmap, self._pages = _libc.munmap, (address, size)
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+
+    def __del__(self) -> None:
+        self._unmap(*self._pages)
+
+
+class Fetcher:
+    """Checks a file before each range, and again on leaving it, so no change goes unnoticed."""
+
+    def __init__(self) -> None:
+        self._file: Stamp | None = None
+        self._descriptor = -1
+
+    def __enter__(self) -> "Fetcher":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._leave(check=failure is None)
+
+    def fetch(self, file: Stamp, start: int, stop: int) -> Array:
+        """Read-only bytes, which may be a view of the file itself."""
+        if stop - start >= MAP_FROM:
+            descriptor = self._enter(file)
+            file.check(descriptor)  # touching a page past the file's end would kill the process
+            lead = start % mmap.ALLOCATIONGRANULARITY
+            size = lead + stop - start
+            address = _libc.mmap(
+                None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, start - lead
+            )
+            if address != -1:  # some file systems cannot map
+                return np.asarray(_Mapping(address, size))[lead:]
+        data = np.empty(stop - start, np.uint8)
+        self.fill(file, start, data)
+        data.flags.writeable = False
+        return data
+
+    def fill(self, file: Stamp, start: int, out: Array) -> None:
+        """Copy bytes of the file into all of the flat byte array `out`."""
+        descriptor = self._enter(file)
+        try:
+            while (count := os.preadv(descriptor, (out.data,), start)) < len(out):
+                if not count:
+                    file.check(descriptor)
+                    raise EOFError(f"it ends at byte {start}")
+                start, out = start + count, out[count:]
+        except (OSError, EOFError):
+            with blaming(file.path):
+                raise
+
+    def _enter(self, file: Stamp) -> int:
+        if file is not self._file:
+            self._leave(check=True)
+            self._descriptor, self._file = file.open(), file
+        return self._descriptor
+
+    def _leave(self, *, check: bool) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            try:
+                if check:
+                    file.check(self._descriptor)
+            finally:
+                os.close(self._descriptor)
