@@ -1,0 +1,19 @@
+"""Deflate, HDF5 filter 1, which h5py calls gzip."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from tilestream.readers.codecs.base import Codec, library_stage
+
+
+@dataclass(frozen=True)
+class Gzip(Codec):
+    def stage(self, stack: ExitStack) -> list[int]:
+        from tilestream.kernels.decode.libraries import deflate
+
+        functions = (
+            "libdeflate_alloc_decompressor",
+            "libdeflate_zlib_decompress",
+            "libdeflate_free_decompressor",
+        )
+        return [deflate, *library_stage(stack, "imagecodecs._deflate", *functions)]
