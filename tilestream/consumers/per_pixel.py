@@ -1,0 +1,82 @@
+"""The base of the built-ins whose result is one frame."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilestream.consumers.base import Reduction
+from tilestream.consumers.pixels import BoxKey, box_key
+from tilestream.core.meta import Meta
+from tilestream.core.shapes import Array, Shape, box_shape, whole
+from tilestream.core.tile import Tile
+
+
+@dataclass(slots=True)
+class Patch:
+    """What has been gathered for one box of the frame. The last axes of `values` are the box's."""
+
+    values: Array
+    count: Any = 0
+    """How many frames went in: one number, or one a pixel."""
+
+
+Patches = dict[BoxKey, Patch]
+
+
+class PerPixel(Reduction[Patches]):
+    """Keeps a patch for each box that it has seen, so a state is no larger than its tiles need."""
+
+    whole_frames = False
+
+    def setup(self, meta: Meta) -> None:
+        self.dtype, self.sig_shape = meta.dtype, meta.sig_shape
+
+    @abstractmethod
+    def empty(self, shape: Shape, frames: int) -> Array:
+        """The values before any frame, with room for `frames` of them."""
+
+    @abstractmethod
+    def update(self, patch: Patch, data: Any) -> None:
+        """Take frames into the values. The count does not include them yet."""
+
+    @abstractmethod
+    def combine(self, a: Patch, b: Patch) -> Array:
+        """The values of both patches together. Those of `a` may be overwritten."""
+
+    @abstractmethod
+    def result(self, patch: Patch) -> Array:
+        """The result, from a patch that covers the frame."""
+
+    def zero(self, meta: Meta) -> Patches:
+        return {}
+
+    def add(self, state: Patches, tile: Tile) -> Patches:
+        key = box_key(tile.sig)
+        if key not in state:
+            state[key] = Patch(self.empty(box_shape(tile.sig), len(tile)))
+        self.update(state[key], tile.data)
+        state[key].count += len(tile)
+        return state
+
+    def merge(self, a: Patches, b: Patches) -> Patches:
+        for key, patch in b.items():
+            if key in a:
+                a[key] = Patch(self.combine(a[key], patch), a[key].count + patch.count)
+            else:
+                a[key] = Patch(patch.values.copy(), patch.count)  # b may be read-only
+        return a
+
+    def finish(self, state: Patches) -> Array:
+        if state.keys() == {box_key(whole(self.sig_shape))}:
+            (frame,) = state.values()
+        else:
+            values = self.empty(self.sig_shape, sum(patch.count for patch in state.values()))
+            frame = Patch(values, np.zeros(self.sig_shape, np.int64))
+            for key, patch in state.items():
+                box: Any = (..., *(slice(*bounds) for bounds in key))
+                values[box] = self.combine(Patch(values[box], frame.count[box]), patch)
+                frame.count[box] += patch.count
+        with np.errstate(invalid="ignore"):  # where no frame came, 0 / 0 is the answer
+            return self.result(frame)

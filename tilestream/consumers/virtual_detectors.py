@@ -1,0 +1,163 @@
+"""Sums over each frame, plain or under masks."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from tilestream.consumers.mask_plans import Plan, Plans
+from tilestream.consumers.mask_stacks import Stack, as_stack
+from tilestream.consumers.per_frame import PerFrame
+from tilestream.consumers.pixels import (
+    DENSE_OR_SPARSE,
+    NARROW_TERMS,
+    box_key,
+    by_parts,
+    float_dtype,
+    kernel_dtype,
+    narrow_dtype,
+)
+from tilestream.core.backends import backend_of
+from tilestream.core.errors import JobError, TilestreamError
+from tilestream.core.meta import Meta
+from tilestream.core.shapes import Array, Box, Shape, whole
+from tilestream.core.tile import Tile
+
+
+class FrameSum(PerFrame):
+    """The sum of each frame, in float64 or complex128. It is exact for integers, up to 2^53."""
+
+    whole_frames = False
+    backend = DENSE_OR_SPARSE
+
+    def setup(self, meta: Meta) -> None:
+        self.value_dtype = float_dtype(meta.dtype)
+
+    def compute(self, tile: Tile) -> Any:
+        if isinstance(tile.data, np.ndarray):
+            return by_parts(_frame_sums, tile.data)
+        return tile.data @ np.ones(tile.data.shape[1])
+
+
+def _frame_sums(pixels: Array) -> Array:
+    from tilestream.kernels.framewise import frame_sums
+
+    sums = np.zeros(len(pixels))
+    frame_sums(pixels, narrow_dtype(pixels.dtype).type(0), NARROW_TERMS, sums)
+    return sums
+
+
+class MaskSums(PerFrame):
+    """Sums of (frames, masks), with a plan made once for each box of the frame."""
+
+    whole_frames = False
+    backend = DENSE_OR_SPARSE
+
+    def setup(self, meta: Meta) -> None:
+        self.sig_shape, self.pixel_dtype = meta.sig_shape, kernel_dtype(meta.dtype)
+        self.plans = Plans()
+
+    @abstractmethod
+    def stack_for(self, box: Box) -> Stack:
+        """The part of the masks that lies in `box`."""
+
+    def compute(self, tile: Tile) -> Array:
+        is_dense = isinstance(tile.data, np.ndarray)
+        key = box_key(tile.sig), is_dense
+        if key not in self.plans:
+            stack = self.stack_for(tile.sig)
+            self.plans[key] = stack.plan(self.pixel_dtype) if is_dense else _sparse_plan(stack)
+        return by_parts(self.plans[key], tile.data) if is_dense else self.plans[key](tile.data)
+
+
+def _sparse_plan(stack: Stack) -> Plan:
+    matrix = stack.matrix().T.tocsr()
+    return lambda frames: (frames @ matrix).toarray()
+
+
+class Masks(MaskSums):
+    """The sum of each frame under each mask, in float64 or complex128: a virtual detector.
+
+    `masks` is one mask of `sig_shape`, which gives `nav_shape`; or k of them, which give
+    `nav_shape + (k,)`, as an array, a list, or a SciPy sparse matrix of (k, pixels).
+
+    Sums are exact for 0/1 masks on integers, up to 2^53, and otherwise within 1e-6 of the sum of
+    the absolute terms. A NaN or Inf under a zero weight does not count.
+    """
+
+    def __init__(self, masks: Any) -> None:
+        self.masks = _as_array(masks)
+
+    def setup(self, meta: Meta) -> None:
+        super().setup(meta)
+        self.value_shape = self._stack_shape(meta.sig_shape)
+        self.value_dtype = float_dtype(meta.dtype, self.masks.dtype)
+        weights = self.masks.reshape(math.prod(self.value_shape), -1)
+        self.complex_masks = weights.dtype.kind == "c"
+        self.stack = as_stack(_real_over_imaginary(weights) if self.complex_masks else weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Once it is set up, the readers need only the compact stack."""
+        return self.__dict__ | ({"masks": None} if hasattr(self, "stack") else {})
+
+    def _stack_shape(self, sig_shape: Shape) -> Shape:
+        shape, pixels = self.masks.shape, math.prod(sig_shape)
+        is_sparse = not isinstance(self.masks, np.ndarray)
+        if shape[1:] == sig_shape or (is_sparse and shape[1:] == (pixels,)):
+            return (shape[0],)
+        if shape == sig_shape:
+            return ()
+        raise JobError(
+            f"Masks of shape {shape} do not fit frames of {sig_shape}. Give one mask of that "
+            f"shape, a stack of {('k', *sig_shape)}, or a SciPy sparse matrix of (k, {pixels})."
+        )
+
+    def stack_for(self, box: Box) -> Stack:
+        return self.stack if box == whole(self.sig_shape) else self.stack.crop(self.sig_shape, box)
+
+    def compute(self, tile: Tile) -> Array:
+        sums = super().compute(tile)
+        if self.complex_masks:
+            real, imaginary = np.split(sums, 2, axis=1)
+            with np.errstate(invalid="ignore"):
+                sums = real + 1j * imaginary
+        return sums.reshape(len(sums), *self.value_shape)
+
+
+def _as_array(masks: Any) -> Any:
+    """A NumPy or SciPy array of finite numbers."""
+    is_list = isinstance(masks, list | tuple)
+    try:
+        if _is_scipy(masks) or (is_list and any(map(_is_scipy, masks))):
+            from scipy.sparse import coo_array, vstack
+
+            if is_list:
+                if len({mask.shape for mask in masks}) > 1:
+                    raise ValueError("their shapes differ")
+                masks = vstack([coo_array(mask).reshape(1, -1) for mask in masks])
+            masks = coo_array(masks)
+            weights = masks.data
+        else:
+            weights = masks = np.asarray(masks)
+    except (ValueError, RuntimeError) as error:
+        raise TilestreamError(f"Masks needs NumPy or SciPy arrays of one shape: {error}") from error
+    if weights.dtype.kind not in "biufc" or 0 in masks.shape:
+        raise TilestreamError(
+            f"Masks got {weights.dtype} of shape {masks.shape}. Give it arrays of numbers."
+        )
+    if weights.dtype.kind in "fc" and not np.isfinite(weights).all():
+        raise TilestreamError("Masks got NaN or Inf weights. Use 0 for pixels that do not count.")
+    return masks
+
+
+def _is_scipy(value: Any) -> bool:
+    return backend_of(value) == "scipy.sparse"
+
+
+def _real_over_imaginary(weights: Any) -> Any:
+    if isinstance(weights, np.ndarray):
+        return np.concatenate([weights.real, weights.imag])
+    from scipy.sparse import vstack
+
+    return vstack([weights.real, weights.imag])
