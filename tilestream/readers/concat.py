@@ -78,6 +78,7 @@ def concatenate(parts: Sequence[Source], name: str) -> Source:
         "metadata": metadata,
         "scan_shape": _scan_shape(parts),
         "blank": _blank(parts),
+        "blanks_declared": all(part.blanks_declared or part.blank is None for part in parts),
         "detector_mask": np.logical_or.reduce(masks) if masks else None,
     }
     ranged = [part for part in parts if isinstance(part, RangeSource)]
@@ -127,16 +128,14 @@ def _chunks(parts: Sequence[Source]) -> Chunks | None:
     lengths: list[int] = []
     others = set()
     for part in parts:
-        if not part.nav_shape:
-            along, rest = 1, part.chunks
-        else:
-            along, rest = part.chunks[0] if part.chunks else 1, part.chunks and part.chunks[1:]
+        chunks = part.chunks or (1,)
+        along, *rest = chunks if part.nav_shape else (1, *(part.chunks or ()))
         if isinstance(along, int):
             count, last = divmod((part.nav_shape or (1,))[0], along)
             along = (along,) * count + (last,) * bool(last)
         lengths += along
         if rest:
-            others.add(rest)
+            others.add(tuple(rest))
     whole = (*parts[0].nav_shape[1:], *parts[0].sig_shape)
     shared = [
         options[0] if len(set(options)) == 1 else length

@@ -39,6 +39,7 @@ class Format:
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nx", ".nx5", ".cxi", ".hspy", ".emd")
 _HDF5_MAGIC = tuple((offset, b"\x89HDF\r\n\x1a\n") for offset in (0, 512, 1024, 2048, 4096))
 _TIFF_MAGIC = tuple((0, mark) for mark in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _MRC_SUFFIXES = (".mrc", ".mrcs", ".map", ".st", ".ali", ".rec")
 
 FORMATS = {
@@ -51,14 +52,18 @@ FORMATS = {
     "blo": Format(".blo:open_source", (".blo",), ((0, b"IMGBLO"),)),
     "seq": Format(".seq:open_source", (".seq",), ((0, b"\xed\xfe\0\0"),)),
     "zarr": Format(".zarr:open_source", (".zarr", ".zspy", ".zip"), ((0, b"PK\3\4"),)),
-    "tiff": Format(".tiff:open_source", (".tif", ".tiff", ".btf", ".tf8"), _TIFF_MAGIC),
-    "dm": Format(".rosetta:open_dm", (".dm3", ".dm4")),
-    "ser": Format(".rosetta:open_ser", (".ser",), ((0, b"II\x97\1"),)),
-    "tvips": Format(".rosetta:open_tvips", (".tvips",)),
+    "tiff": Format(".tiff:open_source", _TIFF_SUFFIXES, _TIFF_MAGIC, (), ".tiff:open_set"),
+    "dm": Format(".dm:open_source", (".dm3", ".dm4")),
+    "ser": Format(".ser:open_source", (".ser",), ((0, b"II\x97\1"),), (".emi",)),
+    "tvips": Format(".tvips:open_source", (".tvips",)),
     "raw_csr": Format(".raw_csr:open_source", sidecars=(".toml",)),
 }
-_ARRAYS = {"dask": ".dask:open_source", "scipy": ".sparse:open_source"}
-_ARRAYS["sparse"] = _ARRAYS["scipy"]
+_ARRAYS = {
+    "numpy": ".array:open_source",
+    "dask": ".dask:open_source",
+    "scipy": ".sparse:open_source",
+    "sparse": ".sparse:open_source",
+}
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
@@ -81,11 +86,7 @@ def open_source(
         options["key"] = key
     given = [source] if isinstance(source, str | os.PathLike) else source
     if not isinstance(given, Sequence | Iterator):
-        if format is not None:
-            raise SourceError(f"format={format!r} is for files. Open an array without it.")
-        packages = (kind.__module__.partition(".")[0] for kind in type(source).__mro__)
-        opener = next((_ARRAYS[name] for name in packages if name in _ARRAYS), ".array:open_source")
-        return _bound(opener, "An array", options)(source)
+        return _open_array(source, options if format is None else options | {"format": format})
 
     paths = _paths(list(given), format)
     if format is None:
@@ -107,9 +108,21 @@ def open_source(
     return parts[0] if len(parts) == 1 else concatenate(parts, name)
 
 
+def _open_array(array: Any, options: Mapping[str, Any]) -> Source:
+    packages = [kind.__module__.partition(".")[0] for kind in type(array).__mro__]
+    opener = next((_ARRAYS[name] for name in packages if name in _ARRAYS), None)
+    if opener is None or not hasattr(array, "shape"):
+        raise SourceError(
+            f"A {type(array).__name__} cannot be opened. Give a path (and key= for an array in "
+            "a file), or a NumPy, dask or sparse array: dask.array.from_array wraps most others."
+        )
+    return _bound(opener, "An array", options)(array)
+
+
 def _open_each(paths: list[str], format: str, opener: Callable[..., Source]) -> list[Source]:
     """Leaves out files that another one already includes, as a master does its data files."""
-    parts, included = [], set()
+    parts = []
+    included: set[str] = set()
     for path in paths:
         if path not in included:
             with blaming(path, format):

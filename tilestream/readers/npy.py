@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,10 @@ from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, DType, Frames, Shape, box_shape
 from tilestream.core.sizes import MiB
 from tilestream.readers.concat import concatenate
+from tilestream.readers.description import read_npy_trailer
 from tilestream.readers.files import Stamp, blaming
 from tilestream.readers.ranges import array_source
+from tilestream.readers.saved import saved_fields
 from tilestream.readers.source import Read, Source, default_sig_dims
 
 FORTRAN_BLOCK = 4 * MiB
@@ -37,19 +38,19 @@ def _open(path: Path, sig_dims: int | None, *, stacked: bool) -> Source:
         raise SourceError(
             f"{path} holds Python objects, which are never unpickled. Save a numeric array."
         )
-    if sig_dims is None:
-        sig_dims = 2 if stacked and len(shape) == 2 else default_sig_dims(shape)
-    fields: dict[str, Any] = {"storage": {"format": "npy"}}
-    source = array_source(file, offset, shape, dtype, sig_dims, **fields)
+    trailer = read_npy_trailer(file.path, offset + math.prod(shape) * dtype.itemsize)
+    default = 2 if stacked and len(shape) == 2 else default_sig_dims(shape)
+    fields = saved_fields(trailer, file.path, shape, sig_dims, default)
+    fields["storage"] = {"format": "npy"}
+    source = array_source(file, offset, shape, dtype, **fields)
     if not fortran:
         return source
-    nav_dims = len(shape) - sig_dims
+    nav_dims = len(source.nav_shape)
     planes_shape = (math.prod(shape[nav_dims:]), *(shape[:nav_dims][::-1] or (1,)))
     return FortranSource(
         planes=array_source(file, offset, planes_shape, dtype, len(planes_shape) - 1),
         name=source.name,
         shape=shape,
-        sig_dims=sig_dims,
         dtype=source.dtype,
         chunks=_fortran_chunks(shape, dtype.itemsize),
         files=source.files,

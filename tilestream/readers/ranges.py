@@ -1,5 +1,6 @@
 """The one layout of regular files: frames at a fixed stride, in one file or many."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -157,7 +158,7 @@ def range_source(extents: Sequence[Extent], dtype: DType, **fields: Any) -> Rang
     fields.setdefault("files", tuple(dict.fromkeys(extent.file.path for extent in extents)))
     return RangeSource(
         extents=tuple(extents),
-        dtype=dtype if dtype.isnative else np.dtype(dtype.newbyteorder("=").name),
+        dtype=dtype.newbyteorder("="),
         swapped=not dtype.isnative,
         **fields,
     )
@@ -190,3 +191,12 @@ def fill_file(
             + (" Pass partial=True to read the whole frames." if frames else " Check the file.")
         )
     return Extent(file, offset, frames)
+
+
+def extents_at(file: Stamp, offsets: Array, size: int) -> tuple[list[Extent], int]:
+    """Few extents for frames of `size` bytes that start at `offsets`, and their `frame_footer`."""
+    steps = np.diff(offsets)
+    stride = max(size, int(np.median(steps))) if len(steps) else size
+    edges = [0, *(np.flatnonzero(steps != stride) + 1).tolist(), len(offsets)]
+    extents = [Extent(file, int(offsets[a]), b - a) for a, b in itertools.pairwise(edges)]
+    return extents, stride - size
