@@ -1,6 +1,8 @@
 """The errors that users see. Each message names the culprit, the cause and the remedy."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -18,6 +20,17 @@ class JobError(TilestreamError):
 
 class TilestreamWarning(UserWarning):
     """The data opens, but is not quite what it or the caller says it is."""
+
+
+@contextmanager
+def user_code(culprit: str) -> Iterator[None]:
+    """Turn what the user's code raises into a `JobError` that names it, chained to the original."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, TilestreamError):
+            raise
+        raise JobError(f"{culprit} raised {type(error).__name__}: {error}") from error
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

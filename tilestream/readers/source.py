@@ -52,15 +52,13 @@ class Source(ABC):
     """The scan that the file declares, where `shape` does not show it: the default `nav_shape`."""
     blank: NDArray[np.bool_] | None = None
     """For each stored frame, flat, whether it holds no data. Such frames are never read."""
+    blanks_declared: bool = False
+    """Whether the file itself lists its blank frames, so that they need no warning."""
     detector_mask: NDArray[np.bool_] | None = None
     """For each pixel, whether the file's own mask rejects it. Reads do not apply it."""
 
     def __post_init__(self) -> None:
-        if self.dtype.kind not in "buifc" or self.dtype.char in "gG":
-            raise SourceError(
-                f"{self.name} holds {self.dtype} values, but pixels must be booleans, integers, "
-                "or real or complex floats of up to 64 bits. Choose or convert the array."
-            )
+        check_dtype(self.dtype, self.name)
         if not 1 <= self.sig_dims <= len(self.shape):
             raise SourceError(
                 f"{self.name} has shape {self.shape}, so a frame cannot have {self.sig_dims} "
@@ -105,6 +103,14 @@ class Source(ABC):
     def part(self, frames: Frames, sig: Box) -> "Source":
         """A stand-in that can read just these pixels, under the same indices, and pickles small."""
         return self
+
+
+def check_dtype(dtype: DType, name: str) -> None:
+    if dtype.kind not in "buifc" or dtype.char in "gG":
+        raise SourceError(
+            f"{name} holds {dtype} values, but pixels must be booleans, integers, "
+            "or real or complex floats of up to 64 bits. Choose or convert the array."
+        )
 
 
 def default_sig_dims(shape: Shape) -> int:

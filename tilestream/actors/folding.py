@@ -1,0 +1,51 @@
+"""Running a job's reductions over one partition, in a reader or in a consumer actor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilestream.actors.parcel import Parcel
+from tilestream.actors.spec import PackedSink
+from tilestream.consumers.base import Reduction
+from tilestream.core.backends import accepted_backends
+from tilestream.core.errors import JobError, user_code
+from tilestream.core.meta import Meta
+from tilestream.core.tile import Tile
+from tilestream.core.tiling import tiles_of
+
+
+def returned_state(state: Any, title: str, method: str, before: Any) -> Any:
+    """Catch the `return` that was forgotten, which would otherwise lose the work silently."""
+    if state is None and before is not None:
+        raise JobError(f"{method} of {title} returned None. It must return the state.")
+    return state
+
+
+class Folder:
+    def __init__(self, reductions: Sequence[PackedSink], meta: Meta) -> None:
+        self._reductions: list[tuple[str, Reduction[Any]]] = [
+            (r.title, r.unpack()) for r in reductions
+        ]
+        self._meta = meta
+
+    def zero(self) -> list[Any]:
+        states = []
+        for title, reduction in self._reductions:
+            with user_code(title):
+                states.append(reduction.zero(self._meta))
+        return states
+
+    def add(self, states: list[Any], block: Tile) -> None:
+        for index, (title, reduction) in enumerate(self._reductions):
+            state = states[index]
+            with user_code(title):
+                for tile in tiles_of(
+                    block, reduction.tile_shape, accepted_backends(reduction.backend)
+                ):
+                    state = returned_state(reduction.add(state, tile), title, "add", state)
+            states[index] = state
+
+    def pack(self, states: list[Any]) -> Parcel:
+        with user_code(
+            f"Pickling the state of {', '.join(title for title, _ in self._reductions)}"
+        ):
+            return Parcel.pack(states)

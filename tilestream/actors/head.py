@@ -1,0 +1,67 @@
+"""The process that owns a private Ray. Run as `python -m tilestream.actors.head FOLDER`.
+
+It prints the address, and when its input ends, as it does however its parent dies, it ends all
+that it started and removes the folder.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from typing import Any
+
+import psutil
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+from ray._private.utils import get_num_cpus
+
+_CONFIG = {
+    # By default a used tile stays in the store for up to a second: gigabytes, at our rates.
+    "free_objects_period_milliseconds": 0,
+    "worker_niceness": 0,
+    # Nothing reads these without a dashboard, and every actor call would pay for them.
+    "task_events_report_interval_ms": 0,
+    "enable_metrics_collection": False,
+    "enable_timeline": False,
+    "event_stats": False,
+}
+
+
+class QuietNode(Node):
+    def start_api_server(self, *args: Any, **options: Any) -> None:
+        """Leave it out: it asks cloud metadata services where it runs, whatever the settings."""
+
+
+def usable_cpus() -> int:
+    """What the container's quota allows, and no more than this process may be scheduled on."""
+    quota = get_num_cpus(override_docker_cpu_warning=True)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else quota
+    return max(int(min(quota, allowed)), 1)
+
+
+def main(folder: str) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        settings = RayParams(
+            num_cpus=usable_cpus(),
+            temp_dir=folder,
+            include_dashboard=False,
+            no_monitor=True,
+            _system_config=_CONFIG,
+        )
+        node = QuietNode(settings, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+        print(node.gcs_address, flush=True)
+        sys.stdin.readline()
+    finally:
+        family = psutil.Process().children(recursive=True)
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(psutil.Process().children(), timeout=5)
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)  # Ray's clients would look for the servers that have just gone
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

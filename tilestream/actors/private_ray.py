@@ -1,0 +1,81 @@
+"""A Ray for this process alone: on loopback, behind a token of its own, contacting no one."""
+
+import contextlib
+import logging
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from tilestream.core.errors import TilestreamError
+
+_QUIET = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # workers share this interpreter; upload nothing
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+}
+_LONGEST_TEMP_FOLDER = 28
+"""Ray's sockets lie some 75 characters below it, and a socket's path may have about 104."""
+
+
+class PrivateRay:
+    """Started from a process of its own, so that it does not matter whether Ray was imported
+    before, which thread starts it, or whether Ctrl-C reaches this one."""
+
+    def __init__(self) -> None:
+        short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_FOLDER
+        self._folder = tempfile.mkdtemp(prefix="ts", dir=None if short else "/tmp")
+        self._token = secrets.token_hex(32)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._head = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tilestream.actors.head", self._folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | _QUIET | {"RAY_AUTH_TOKEN": self._token, "PYTHONPATH": _python_path()},
+            start_new_session=True,
+            text=True,
+        )
+
+    def join(self) -> None:
+        import ray  # only now, while the head starts on another core
+        from ray._private import ray_constants
+
+        assert self._head.stdout
+        if not (address := self._head.stdout.readline().strip()):
+            self._log.seek(0)
+            log = self._log.read().decode(errors="replace")
+            raise TilestreamError(f"The local Ray did not start. It said:\n{log[-4000:]}")
+        # Ray read these settings on import, and keeps the first token that it is shown.
+        with (
+            mock.patch.dict(os.environ, RAY_AUTH_TOKEN=self._token, RAY_AUTH_MODE="token"),
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        ):
+            _forget_token()
+            ray.init(address, logging_level=logging.ERROR)
+
+    def stop(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._head.communicate("\n")  # a forked child could keep the pipe from ever closing
+        self._log.close()
+        if "ray" in sys.modules:
+            _forget_token()
+
+
+def _forget_token() -> None:
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _python_path() -> str:
+    """Lets Ray's processes import this package, also where it was found but is not installed."""
+    package_parent = str(Path(__file__).parents[2])
+    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    installed = Path(package_parent).name in ("site-packages", "dist-packages")
+    return os.pathsep.join(filter(None, [*given, "" if installed else package_parent]))

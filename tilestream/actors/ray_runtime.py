@@ -1,0 +1,101 @@
+"""The runtime, on Ray."""
+
+from concurrent.futures import Future
+from functools import cache
+from typing import Any, Literal
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.experimental import get_object_locations
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tilestream.actors.runtime import Actor, Lost, Node, Ref
+
+_MANY_CALLS = 1_000_000
+"""Every waiting taker keeps a call open on the planner."""
+
+
+class RayRuntime:
+    in_process = False
+
+    def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:
+        if node is not None:
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=False)
+        if getattr(cls, "concurrent", False):
+            options["max_concurrency"] = _MANY_CALLS
+        return _remote(cls).options(**options).remote(*args)
+
+    def kill(self, actor: Actor) -> None:
+        if ray.is_initialized():  # any other call would start a new Ray
+            ray.kill(actor)
+
+    def call(self, actor: Actor, method: str, *args: Any, returns: int = 1) -> Any:
+        _check_connected()
+        bound = getattr(actor, method)
+        return (bound if returns == 1 else bound.options(num_returns=returns)).remote(*args)
+
+    def put(self, value: Any) -> Ref:
+        _check_connected()
+        return ray.put(value)
+
+    def get(self, ref: Ref) -> Any:
+        _check_connected()
+        try:
+            return ray.get(ref) if isinstance(ref, ray.ObjectRef) else ref
+        except RayError as error:
+            raise _translated(error) from None
+
+    def future(self, ref: Ref) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+
+        def settle(done: Future[Any]) -> None:
+            if error := done.exception():
+                future.set_exception(_translated(error))
+            else:
+                future.set_result(done.result())
+
+        if isinstance(ref, ray.ObjectRef):
+            ref.future().add_done_callback(settle)
+        else:
+            future.set_result(ref)
+        return future
+
+    def nodes(self) -> list[Node]:
+        _check_connected()
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        return [
+            Node(
+                n["NodeID"],
+                f"{n['NodeManagerHostname']} ({n['NodeManagerAddress']})",
+                n["Resources"],
+            )
+            for n in alive
+        ]
+
+    def this_node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
+
+    def probe(self, beacon: Ref, seconds: float) -> Literal["alive", "silent", "dead"]:
+        # An object's owner answers this from its C++ threads, so the GIL cannot hold it up.
+        try:
+            return "alive" if get_object_locations([beacon], int(seconds * 1000)) else "dead"
+        except GetTimeoutError:
+            return "silent"
+
+
+@cache
+def _remote(cls: type) -> Any:
+    # With no CPU of their own, our actors leave room for the user's, even on one core.
+    return ray.remote(num_cpus=0)(cls)
+
+
+def _check_connected() -> None:
+    if not ray.is_initialized():
+        raise Lost("Ray has been shut down.")
+
+
+def _translated(error: BaseException) -> BaseException:
+    """A method that raised is a bug of ours, but one whose argument was lost is not."""
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    return Lost(str(cause)) if isinstance(cause, RayError) else error

@@ -1,0 +1,182 @@
+"""The reader actor. Each call makes one message and returns, so it never waits for anyone."""
+
+import math
+import os
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilestream.actors.folding import Folder
+from tilestream.actors.parcel import Failure, Parcel
+from tilestream.actors.runtime import Ref, Runtime
+from tilestream.actors.spec import JobSpec, Message
+from tilestream.actors.stopwatch import Stopwatch
+from tilestream.actors.tuning import tune_reader_process
+from tilestream.core.backends import accepted_backends
+from tilestream.core.errors import user_code
+from tilestream.core.region import Region, pieces
+from tilestream.core.tile import Tile
+from tilestream.core.tiling import TileFeed, join, tiles_of
+from tilestream.planner.partitioning import Partition, Tiling
+from tilestream.readers.memory import failed_attempts
+from tilestream.transforms.pipeline import Pipeline
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    job: int
+    start: tuple[Partition, Tiling] | None
+    """Given with the first step of an attempt."""
+    last: bool
+    failures: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What the planner learns of a step. The pixels and the state pass it by."""
+
+    bytes_read: int
+    message_bytes: int
+    partial_bytes: int
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Greeting:
+    pid: int
+    beacon: Ref
+
+
+class Reader:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._jobs: dict[int, _Work] = {}
+        if not runtime.in_process:
+            tune_reader_process()
+
+    def hello(self) -> Greeting:
+        return Greeting(os.getpid(), self._runtime.put(None))
+
+    def step(
+        self, order: Order, spec: JobSpec | None, part: Parcel | None
+    ) -> tuple[Outcome | Failure, Message | None, Parcel | None]:
+        """The next message of the job's current partition and, with the last, its partial state."""
+        if spec:
+            self._jobs[order.job] = _Work(spec)
+        if not self._runtime.in_process:
+            failed_attempts.set(order.failures)
+        return self._jobs[order.job].step(order, part)
+
+    def forget(self, job: int) -> None:
+        if work := self._jobs.pop(job, None):
+            work.stop()
+
+
+class _Work:
+    """A reader's share of one job."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        self._spec = spec
+        self._loaded = False
+        self._attempt: Generator[Message | None, None, None] | None = None
+        self._failure: Failure | None = None
+        self._states: list[Any] = []
+        self._watch = Stopwatch()
+        self._bytes_read = 0
+
+    def step(
+        self, order: Order, part: Parcel | None
+    ) -> tuple[Outcome | Failure, Message | None, Parcel | None]:
+        try:
+            if order.start:
+                self.stop()
+                time.sleep(0.1 * order.failures**2)  # an I/O error may need a moment to pass
+                self._failure = None
+                self._attempt = self._messages(*order.start, part)
+            if self._failure or not self._attempt:
+                return self._failure or Failure("A step came without its partition."), None, None
+            self._watch, self._bytes_read = Stopwatch(), 0
+            message = next(self._attempt)
+            partial = self._folder.pack(self._states) if order.last and self._spec.fused else None
+            if order.last:
+                self.stop()
+        except Exception as error:
+            self._failure = Failure.of(error)
+            self.stop()
+            return self._failure, None, None
+        sizes = self._bytes_read, message.nbytes if message else 0, partial.nbytes if partial else 0
+        return (
+            Outcome(*sizes, dict(self._watch.seconds)),
+            message and replace(message, last=order.last),
+            partial,
+        )
+
+    def stop(self) -> None:
+        attempt, self._attempt, self._states = self._attempt, None, []
+        if attempt:
+            attempt.close()
+
+    def _load(self) -> None:
+        spec = self._spec
+        spec.surroundings.adopt()
+        with user_code("Loading the dataset in a worker"):
+            self._source = spec.source and spec.source.unpack()
+            self._views = spec.views.unpack()
+        self._folder = Folder(spec.reductions if spec.fused else (), spec.meta.unpack())
+        self._preparers = {i: (s.title, s.unpack()) for i, s in enumerate(spec.outlets) if s}
+        self._loaded = True
+
+    def _messages(
+        self, partition: Partition, tiling: Tiling, part: Parcel | None
+    ) -> Generator[Message | None, None, None]:
+        """A job without outlets gives None, once, when all is reduced."""
+        if not self._loaded:
+            self._load()
+        pipeline = Pipeline(part.unpack(copy=False) if part else self._source, *self._views)
+        self._states = self._folder.zero()
+        self._watch.lap("starting")
+        with pipeline.source.reading() as read:
+            for region in partition.regions:
+                length = tiling.block_length(region.sig, math.prod(pipeline.sig_shape))
+                feed = TileFeed(pipeline.blocks(read, region, length))
+                for piece in tiling.messages(region) if self._spec.outlets else [region]:
+                    tile_bytes = piece.pixels * pipeline.dtype.itemsize
+                    blocks = _blocks(feed, piece, tiling, length)
+                    if self._spec.outlets:
+                        yield self._process(blocks, tile_bytes)
+                    else:
+                        self._process(blocks, tile_bytes)
+        yield None
+
+    def _process(self, blocks: Iterator[Tile], tile_bytes: int) -> Message:
+        plain = None in self._spec.outlets
+        kept: list[Tile] = []
+        prepared: dict[int, list[Parcel]] = {outlet: [] for outlet in self._preparers}
+        for block in blocks:
+            self._watch.lap("reading")
+            if self._states:
+                self._folder.add(self._states, block)
+                self._watch.lap("reducing")
+            for outlet, (title, consumer) in self._preparers.items():
+                with user_code(title):
+                    for tile in tiles_of(
+                        block, consumer.tile_shape, accepted_backends(consumer.backend)
+                    ):
+                        prepared[outlet].append(Parcel.pack(consumer.prepare(tile), snapshot=True))
+                self._watch.lap("preparing")
+            if plain:
+                kept.append(block)
+        made = sum(parcel.nbytes for parcels in prepared.values() for parcel in parcels)
+        self._bytes_read += tile_bytes
+        return Message(Parcel.pack(kept) if plain else None, prepared, plain * tile_bytes + made)
+
+
+def _blocks(feed: TileFeed, region: Region, tiling: Tiling, length: int) -> Iterator[Tile]:
+    """The region's blocks: as they were decoded, unless consumers want them cut elsewhere."""
+    if (cuts := tiling.cuts(region.frames)) is None:
+        yield from feed.take(len(region.frames))
+        return
+    longest = max(length, tiling.message_pixels * len(region.frames) // region.pixels)
+    for piece in pieces(len(region.frames), length, cuts, longest):
+        yield join([*feed.take(piece.stop - piece.start)])

@@ -1,0 +1,1 @@
+"""Datasets: opening them, their views, and the ways out that need no engine."""

@@ -1,0 +1,76 @@
+"""Reading pixels into one array, in this process."""
+
+from typing import Any
+
+import numpy as np
+
+from tilestream.core.region import Region
+from tilestream.core.shapes import Array, Box, Frames, box_shape, whole
+from tilestream.transforms.pipeline import Pipeline
+
+
+def gather(pipeline: Pipeline, positions: Frames, box: Box) -> Array:
+    """A `box` of each position, in an array shaped like `positions`. Missing frames are NaN."""
+    wanted, place = np.unique(positions, return_inverse=True)
+    held = pipeline.scan.holds(wanted)
+    if held.all():
+        frames = np.empty((len(wanted), *box_shape(box)), pipeline.dtype)
+    else:
+        frames = np.full((len(wanted), *box_shape(box)), np.nan, dtype_with_nan(pipeline))
+    if held.any():
+        order = pipeline.geometry.reading_order(wanted[held])
+        for block in pipeline.read(Region(order, box)):
+            frames[np.searchsorted(wanted, block.frames)] = np.asarray(block)
+    if not np.array_equal(wanted, positions.ravel()):
+        frames = frames[place]
+    return frames.reshape(positions.shape + box_shape(box))
+
+
+def dtype_with_nan(pipeline: Pipeline) -> np.dtype[Any]:
+    return np.result_type(np.float32, pipeline.dtype)
+
+
+def index(pipeline: Pipeline, key: Any) -> Array:
+    """NumPy's indexing. What slices and integers leave out of a frame is not read."""
+    nav_shape, sig_shape = pipeline.scan.shape, pipeline.sig_shape
+    parts = list(key) if isinstance(key, tuple) else [key]
+    axes = [_axes_taken(part) for part in parts]
+    spare = len(nav_shape) + len(sig_shape) - sum(axes)
+    if spare < 0:
+        raise IndexError(f"Too many indices for a dataset of shape {nav_shape + sig_shape}.")
+    at = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
+    parts[at : at + 1], axes[at : at + 1] = [slice(None)] * spare, [1] * spare
+    split = int(np.searchsorted(np.cumsum(axes), len(nav_shape), "right"))
+    nav_key, sig_key = tuple(parts[:split]), parts[split:]
+
+    # Broadcast views index like the scan without holding a number for each position.
+    grids = np.broadcast_arrays(*np.indices(nav_shape, sparse=True))
+    picked = tuple(grid[nav_key] for grid in grids)
+    positions = np.asarray(np.ravel_multi_index(picked, nav_shape) if picked else 0)
+    box = whole(sig_shape)
+    if all(isinstance(part, int | np.integer | slice) for part in sig_key):
+        box, sig_key = _narrowed(sig_key, sig_shape)
+    return gather(pipeline, positions, box)[..., *sig_key]
+
+
+def _axes_taken(part: Any) -> int:
+    if part is Ellipsis or part is None:
+        return 0
+    return np.ndim(part) if np.asarray(part).dtype == bool else 1
+
+
+def _narrowed(key: list[Any], shape: tuple[int, ...]) -> tuple[Box, list[Any]]:
+    """The box that `key` stays within, and the key that picks the same from that box."""
+    box, inner = [], list[Any]()
+    for part, length in zip(key, shape, strict=True):
+        picked = range(length)[part]
+        if isinstance(picked, int):
+            box.append(slice(picked, picked + 1))
+            inner.append(0)
+        elif picked:
+            box.append(slice(min(picked[0], picked[-1]), max(picked[0], picked[-1]) + 1))
+            inner.append(slice(None, None, picked.step))
+        else:
+            box.append(slice(0, 1))
+            inner.append(slice(0))
+    return tuple(box), inner

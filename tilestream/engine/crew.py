@@ -1,0 +1,91 @@
+"""An engine's warm actors: the planner with its readers, and idle consumer actors."""
+
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilestream.actors.host import Host
+from tilestream.actors.inbox import planner_lost
+from tilestream.actors.planner import Planner
+from tilestream.actors.runtime import Actor, Lost, Runtime
+from tilestream.core.errors import JobError
+from tilestream.core.geometry import Geometry
+from tilestream.planner.plan import Demand, Plan
+
+
+class Crew:
+    MAX_IDLE_HOSTS = 8
+
+    def __init__(self, runtime: Runtime, workers: int | None) -> None:
+        self.runtime, self._workers = runtime, workers
+        self._lock = threading.Lock()
+        self._idle_hosts: list[Actor] = []
+        self._start_planner()
+
+    def plan(self, geometry: Geometry, demand: Demand) -> tuple[Actor, Plan]:
+        """A plan, and the living planner that made it: one that has died is replaced first."""
+        for last_try in (False, True):
+            with self._lock:
+                planner, started = self._planner, self._started
+            try:
+                started.result()
+                return planner, self.runtime.get(
+                    self.runtime.call(planner, "plan", geometry, demand)
+                )
+            except Lost as error:
+                if last_try:
+                    raise planner_lost(error) from None
+            with self._lock:
+                if self._planner is planner:
+                    self.runtime.kill(planner)
+                    self._start_planner()
+        raise AssertionError
+
+    def check_resources(self, requests: Sequence[Mapping[str, Any]]) -> None:
+        """Refuse actors that cannot all be placed at once: those that were would wait forever."""
+        needs = [_amounts(options) for options in requests]
+        if not any(needs) or self.runtime.in_process:
+            return
+        nodes = [Counter(node.resources) for node in self.runtime.nodes()]
+        total, available = sum(needs, Counter[str]()), sum(nodes, Counter[str]())
+        if not (total <= available and all(any(need <= node for node in nodes) for need in needs)):
+            raise JobError(
+                f"The job's consumers need {dict(total)} at once, but the cluster has "
+                f"{ {name: available[name] for name in total} } over {len(nodes)} nodes. "
+                "Ask for fewer actors or resources."
+            )
+
+    def hire(self, resources: Mapping[str, Any]) -> Actor:
+        with self._lock:
+            if self._idle_hosts and not resources:
+                return self._idle_hosts.pop()
+        # Beside the caller, a consumer sees the same disks, and lives as long.
+        node = None if resources else self.runtime.this_node()
+        return self.runtime.spawn(Host, node=node, **resources)
+
+    def dismiss(self, host: Actor, reusable: bool) -> None:
+        with self._lock:
+            if reusable and len(self._idle_hosts) < self.MAX_IDLE_HOSTS:
+                self._idle_hosts.append(host)
+                return
+        self.runtime.kill(host)
+
+    def close(self) -> None:
+        if self.runtime.in_process:  # on Ray, readers die with the planner that made them
+            with contextlib.suppress(Lost):
+                self.runtime.get(self.runtime.call(self._planner, "stop"))
+        for actor in (self._planner, *self._idle_hosts):
+            self.runtime.kill(actor)
+
+    def _start_planner(self) -> None:
+        runtime = self.runtime
+        self._planner = runtime.spawn(Planner, runtime, self._workers, node=runtime.this_node())
+        self._started = runtime.future(runtime.call(self._planner, "start"))
+
+
+def _amounts(options: Mapping[str, Any]) -> Counter[str]:
+    named = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+    amounts = {name: options.get(option, 0) for name, option in named.items()}
+    return +Counter(amounts | dict(options.get("resources", {})))

@@ -1,0 +1,53 @@
+"""Folding the partitions' states into one."""
+
+import copy
+import threading
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from tilestream.actors.folding import returned_state
+from tilestream.core.errors import user_code
+from tilestream.core.meta import Meta
+from tilestream.engine.request import Named
+
+
+class Merger:
+    """Merges strictly in the order of the partitions, so floats round the same in every run."""
+
+    def __init__(self, reductions: Sequence[Named], meta: Meta) -> None:
+        self._reductions, self._meta = reductions, meta
+        self._states: list[Any] | None = None
+        self._lock = threading.Lock()
+        self.count = 0
+        self.pixels = 0
+
+    def add(self, states: list[Any], pixels: int) -> None:
+        """Take the states of the next partition."""
+        with self._lock:
+            for index, before in enumerate(self._states or ()):
+                each = self._reductions[index]
+                with user_code(each.title):
+                    merged = each.sink.merge(before, states[index])
+                states[index] = returned_state(merged, each.title, "merge", before)
+            self._states = states
+            self.count += 1
+            self.pixels += pixels
+
+    def snapshot(self) -> tuple[dict[Hashable, Any], int] | None:
+        """The results so far, on copies, and the pixels in them. None before and after the work."""
+        with self._lock:
+            states, pixels = copy.deepcopy(self._states), self.pixels
+        return None if states is None else (self._finished(states), pixels)
+
+    def finish(self) -> dict[Hashable, Any]:
+        with self._lock:
+            states, self._states = self._states, None
+        return self._finished(states)
+
+    def _finished(self, states: list[Any] | None) -> dict[Hashable, Any]:
+        results = {}
+        for index, each in enumerate(self._reductions):
+            with user_code(each.title):
+                state = each.sink.zero(self._meta) if states is None else states[index]
+                results[each.key] = each.sink.finish(state)
+        return results

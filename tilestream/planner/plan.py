@@ -1,0 +1,157 @@
+"""The sizes of a job's partitions, messages and blocks, with the reasons for them."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from tilestream.core.geometry import Forced, Geometry
+from tilestream.core.sizes import MiB, format_size
+from tilestream.planner.partitioning import Limits, Partition, Tiling, cut, cut_evenly
+from tilestream.transforms.pipeline import BLOCK_BYTES
+
+MESSAGE_BYTES = 32 * MiB
+"""An actor call costs about as much as copying 2 MiB, so messages are far bigger than that."""
+PARTITION_BYTES = 256 * MiB
+BAND_BYTES = 16 * MiB
+MAX_GRAIN = 4096
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a job's consumers ask for, taken together."""
+
+    memory: int
+    takers: int
+    """The most actors or streams that share one queue. 0: no tile leaves the readers."""
+    ordered: bool = False
+    whole_frames: bool = True
+    tile_frames: tuple[int, ...] = ()
+    aligns: tuple[int, ...] = ()
+    partition_bytes: int | None = None
+    forced: Forced = field(default_factory=Forced)
+    notes: tuple[str, ...] = ()
+
+    def within(self, store_bytes: int | None) -> "Demand":
+        """Leave the object store room for tiles in hand and for other jobs, or it would spill."""
+        if store_bytes is None or self.memory <= store_bytes // 3:
+            return self
+        note = f"The budget is cut to a third of the {format_size(store_bytes)} object store."
+        return replace(self, memory=store_bytes // 3, notes=(*self.notes, note))
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How a job would run. Printing it gives the reasons."""
+
+    partitions: list[Partition]
+    tiling: Tiling
+    workers: int
+    memory: int
+    frame_count: int
+    frame_pixels: int
+    frame_bytes: int
+    decodes: float
+    """How often the average chunk is decoded."""
+    reasons: tuple[str, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return self.frame_count * self.frame_bytes
+
+    def message_bytes(self, partition: Partition) -> tuple[int, ...]:
+        messages = (each for region in partition.regions for each in self.tiling.messages(region))
+        return tuple(each.pixels * self.frame_bytes // self.frame_pixels for each in messages)
+
+    def __str__(self) -> str:
+        return "\n".join(self.reasons)
+
+    __repr__ = __str__
+
+
+def make_plan(geometry: Geometry, demand: Demand, workers: int) -> Plan:
+    frame_pixels, count = math.prod(geometry.sig_shape), geometry.scan.count
+    grain = _common_multiple(demand.tile_frames)
+    message_frames = _message_frames(geometry, demand, workers, grain)
+    tiling = Tiling(
+        block_frames=_block_frames(geometry, demand, grain),
+        message_pixels=message_frames * frame_pixels,
+        grain=grain,
+        align=_common_multiple(demand.aligns),
+    )
+    if demand.forced.partitions:
+        done = cut_evenly(geometry, demand.forced.partitions)
+    else:
+        frames = _partition_frames(geometry, demand, workers, message_frames)
+        partition = frames * geometry.widest_frame_bytes
+        limits = Limits(partition, min(BAND_BYTES, demand.memory, partition), slab=demand.memory)
+        done = cut(geometry, tiling, limits, demand.ordered, parts=not demand.whole_frames)
+
+    nbytes = count * geometry.frame_bytes
+    reasons = [
+        f"{count} frames ({format_size(nbytes)}) go to {workers} readers in "
+        f"{len(done.partitions)} partitions. {done.reason}",
+        *demand.notes,
+    ]
+    if demand.takers:
+        size = format_size(message_frames * geometry.frame_bytes)
+        order = "in order, " if demand.ordered else ""
+        reasons.append(
+            f"Tiles cross the queue {order}in messages of up to {size}, "
+            f"with at most {format_size(demand.memory)} waiting."
+        )
+        if geometry.frame_bytes * grain > demand.memory:
+            reasons.append("One tile is bigger than that, so they cross one at a time.")
+    return Plan(
+        done.partitions,
+        tiling,
+        workers,
+        demand.memory,
+        count,
+        frame_pixels,
+        geometry.frame_bytes,
+        done.decodes,
+        tuple(reasons),
+    )
+
+
+def _block_frames(geometry: Geometry, demand: Demand, grain: int) -> int:
+    if demand.forced.trickle:
+        return grain
+    frame_bytes = geometry.widest_frame_bytes
+    frames = min(BLOCK_BYTES, demand.memory) // frame_bytes
+    # Halo frames are computed again for each block, so blocks are long beside them.
+    frames = max(frames, min(8 * geometry.halo, demand.memory // frame_bytes // 4))
+    return max(frames // grain, 1) * grain
+
+
+def _message_frames(geometry: Geometry, demand: Demand, workers: int, grain: int) -> int:
+    if demand.forced.trickle:
+        return grain
+    # Each reader keeps two messages under way while two more wait to be taken.
+    size = min(MESSAGE_BYTES, max(demand.memory // (2 * workers + 4), min(MiB, demand.memory // 4)))
+    if demand.takers > 1:  # enough messages that the takers end up with like shares
+        size = min(size, geometry.scan.count * geometry.frame_bytes // (16 * demand.takers))
+    return max(size // geometry.frame_bytes // grain, 1) * grain
+
+
+def _partition_frames(geometry: Geometry, demand: Demand, workers: int, message_frames: int) -> int:
+    frame_bytes, count = geometry.widest_frame_bytes, geometry.scan.count
+    if demand.partition_bytes:
+        return max(demand.partition_bytes // frame_bytes, 1)
+    # A partition costs a few messages and a state the size of some frames. Several a reader let
+    # a fast reader take over from a slow one. A big pool gets long ones, to spare the planner.
+    share = max(-(-count // workers), 1)
+    longest = max(PARTITION_BYTES * max(workers // 128, 1) // frame_bytes, 64)
+    if geometry.shipped:
+        longest = (
+            max(demand.memory // (3 * workers + 1), min(4 * MiB, demand.memory)) // frame_bytes
+        )
+    if demand.ordered:  # readers can only run ahead of the first partition by the budget
+        longest = min(longest, message_frames)
+    longest = max(longest, 8 * geometry.halo, 1)
+    rounds = max(min(4, share * frame_bytes // (8 * MiB), share // 64), -(-share // longest), 1)
+    return -(-share // rounds)
+
+
+def _common_multiple(lengths: tuple[int, ...]) -> int:
+    multiple = math.lcm(*lengths)
+    return multiple if multiple <= MAX_GRAIN else max(lengths)

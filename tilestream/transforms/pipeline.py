@@ -1,0 +1,157 @@
+"""A source, a scan and some steps: how any region of a dataset is read."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilestream.core.geometry import Edges, Geometry, Scan, edges_of
+from tilestream.core.meta import axis
+from tilestream.core.region import Region, as_array, pieces
+from tilestream.core.shapes import Array, Box, DType, Frames, Shape, whole
+from tilestream.core.sizes import MiB
+from tilestream.core.tile import Tile
+from tilestream.core.tiling import rows
+from tilestream.readers.source import Read, Source
+from tilestream.transforms.mapping import apply_with_halo, with_neighbours
+from tilestream.transforms.step import Step
+
+BLOCK_BYTES = 4 * MiB
+"""Small enough to stay in cache from decoder to reduction, big enough to hide Python's cost."""
+
+
+def stored_edges(source: Source) -> tuple[Edges, ...]:
+    chunks = source.chunks or (1,) * len(source.shape)
+    return tuple(map(edges_of, source.shape, chunks))
+
+
+def scan_of(source: Source, nav_shape: Shape, offset: int = 0) -> Scan:
+    positions = math.prod(nav_shape)
+    span = range(max(-offset, 0), max(min(source.frame_count - offset, positions), 0))
+    mask = None
+    if source.blank is not None and source.blank.any():
+        mask = np.zeros(positions, bool)
+        mask[span.start : span.stop] = ~source.blank[span.start + offset : span.stop + offset]
+    return Scan(nav_shape, offset, span, mask, stored_edges(source)[: -source.sig_dims])
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    source: Source
+    scan: Scan
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def sig_shape(self) -> Shape:
+        return self.steps[-1].sig_shape if self.steps else self.source.sig_shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.steps[-1].dtype if self.steps else self.source.dtype
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        metadata = dict(self.source.metadata)
+        if "axes" in metadata:
+            split = len(self.source.nav_shape)
+            nav, sig = list(metadata["axes"][:split]), list(metadata["axes"][split:])
+            if self.scan.shape != self.source.nav_shape:
+                nav = [axis() for _ in self.scan.shape]
+            for step in self.steps:
+                sig = step.axes(sig)
+            metadata["axes"] = nav + sig
+        return metadata
+
+    def then(self, step: Step) -> "Pipeline":
+        return replace(self, steps=(*self.steps, step))
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        edges = stored_edges(self.source)[-self.source.sig_dims :]
+        for step in self.steps:
+            edges = step.edges(edges)
+        # A crop that comes first spares the reader the rest of the frame.
+        read_pixels = self._inputs(Region(range(1), whole(self.sig_shape)))[0]
+        sizes = [read_pixels.pixels // len(read_pixels.frames) * self.source.dtype.itemsize]
+        sizes += [
+            math.prod(step.sig_shape) * step.dtype.itemsize
+            for step in self.steps
+            if not step.keeps_sparse
+        ]
+        frame_bytes = math.prod(self.sig_shape) * self.dtype.itemsize
+        return Geometry(
+            scan=self.scan,
+            sig_edges=edges,
+            frame_bytes=frame_bytes,
+            widest_frame_bytes=max(*sizes, frame_bytes),
+            halo=sum(step.halo for step in self.steps),
+            shipped=self.source.shipped,
+        )
+
+    def part(self, regions: Sequence[Region]) -> Source:
+        """As much of a shipped source as these regions need."""
+        frames = np.unique(np.concatenate([as_array(region.frames) for region in regions]))
+        box = tuple(
+            slice(min(part.start for part in parts), max(part.stop for part in parts))
+            for parts in zip(*(region.sig for region in regions), strict=True)
+        )
+        stored = self._inputs(Region(frames, box))[0]
+        return self.source.part(as_array(stored.frames) + self.scan.offset, stored.sig)
+
+    def blocks(self, read: Read, region: Region, block_frames: int) -> Iterator[Tile]:
+        """The region in order, in blocks of at most `block_frames`, decoding each chunk once.
+
+        `read` comes from `source.reading()`. With a halo, the region's frames must ascend.
+        """
+        stored, *outputs = self._inputs(region)
+        blocks: Iterator[Tile] = self._decode(
+            read, as_array(stored.frames), stored.sig, block_frames
+        )
+        for step, output in zip(self.steps, outputs, strict=True):
+            if step.halo:
+                frames, count = as_array(output.frames), len(self.scan.span)
+                blocks = apply_with_halo(step, blocks, frames, output.sig, count, block_frames)
+            else:
+                blocks = _apply(step, blocks, output.sig)
+        return blocks
+
+    def read(self, region: Region) -> Generator[Tile, None, None]:
+        """`blocks`, for a caller that reads just one region."""
+        block_frames = max(
+            BLOCK_BYTES // self.geometry.widest_frame_bytes, 8 * self.geometry.halo, 1
+        )
+        with self.source.reading() as read:
+            yield from self.blocks(read, region, block_frames)
+
+    def sample(self, count: int) -> Array:
+        """The first frames, or ones where there is none, to see what a function makes of them."""
+        first = self.scan.positions()[:count]
+        if not len(first):
+            return np.ones((count, *self.sig_shape), self.dtype)
+        return np.concatenate([*map(np.asarray, self.read(Region(first, whole(self.sig_shape))))])
+
+    def _inputs(self, region: Region) -> list[Region]:
+        """What is read from the source, and then what each step gives, to end with `region`."""
+        regions = [region]
+        for step in reversed(self.steps):
+            frames = regions[-1].frames
+            if step.halo:
+                frames = with_neighbours(as_array(frames), step.halo, len(self.scan.span))
+            regions.append(Region(frames, step.input_box(regions[-1].sig)))
+        return regions[::-1]
+
+    def _decode(self, read: Read, frames: Frames, sig: Box, block_frames: int) -> Iterator[Tile]:
+        for piece in pieces(len(frames), block_frames, self.scan.cuts(frames), len(frames)):
+            decoded = Tile(read(frames[piece] + self.scan.offset, sig), frames[piece], sig)
+            for start in range(0, len(decoded), block_frames):
+                yield rows(decoded, start, start + block_frames)
+            del decoded  # or two big slabs would be held during the next read
+
+
+def _apply(step: Step, blocks: Iterator[Tile], box: Box) -> Iterator[Tile]:
+    for block in blocks:
+        data = block.data if step.keeps_sparse else np.asarray(block)
+        yield Tile(step.apply(data, box), block.frames, box)
