@@ -1,0 +1,1 @@
+"""Consumers that save a dataset. Each output appears complete and durable, or not at all."""

@@ -1,0 +1,48 @@
+"""Writing bytes so that the disk works while the job does, and not only in the last sync."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilestream.core.sizes import MiB
+
+_WRITE_BACK_BYTES = 8 * MiB
+
+
+class EagerFile(io.FileIO):
+    """An unbuffered file whose writes are whole, and start on their way to the disk early."""
+
+    _waiting = 0
+
+    def write(self, data: Any, /) -> int:
+        length = write_at(self.fileno(), data, self.tell())
+        self.seek(length, os.SEEK_CUR)
+        self._waiting += length
+        if self._waiting >= _WRITE_BACK_BYTES:
+            self.write_back()
+        return length
+
+    def write_back(self) -> None:
+        """Start writing dirty pages, without waiting, and free those that have been written."""
+        self._waiting = 0
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def write_at(descriptor: int, data: Any, offset: int) -> int:
+    """Write all of a C-contiguous buffer, and return its length in bytes."""
+    rest = np.frombuffer(data, np.uint8).data
+    length = len(rest)
+    while len(rest):
+        rest = rest[os.pwrite(descriptor, rest, offset + length - len(rest)) :]
+    return length
+
+
+def write_file(path: Path, *parts: Any) -> None:
+    with EagerFile(path, "x") as file:
+        for part in parts:
+            file.write(part)
+        file.write_back()
