@@ -102,6 +102,7 @@ class Files:
         scope: Files | None = self
         while scope:
             if path in scope._roots:
+                self.seen[path] = scope._roots[path].file
                 return scope._roots[path]
             scope = scope._outer
         stamp = Stamp.of(path)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -42,7 +42,9 @@ class LibrarySource(FillingSource):
     unit: Shape
     """What is read together: a chunk, where there are chunks."""
     others: tuple[Stamp, ...] = ()
-    """The files that HDF5 reads behind the dataset, and would silently do without."""
+    """The raw files that hold its pixels."""
+    sources: tuple[Stamp, ...] = ()
+    """The files behind a virtual dataset. HDF5 silently does without those that it cannot open."""
     frames_last: bool = False
 
     def fill(self, session: Session, frames: Frames, sig: Box, target: Target) -> None:
@@ -56,17 +58,17 @@ class LibrarySource(FillingSource):
             for start, stop in itertools.pairwise(edges):
                 chosen = order[start:stop]
                 read(places[:, chosen], sig, target._replace(rows=target.rows[chosen]))
-        self.file.check()
+        for file in (self.file, *self.others, *self.sources):
+            file.check()
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         register_filters()
-        for other in self.others:
-            other.read(0)
-        with open_dataset(self.file, self.key) as dataset:
-            yield dataset
-        for other in self.others:
-            other.check()
+        with ExitStack() as stack:
+            for source in self.sources:
+                with blaming(source.path, "HDF5"):
+                    stack.enter_context(h5py.File(source.path, "r"))
+            yield stack.enter_context(open_dataset(self.file, self.key))
 
     def _read(self, dataset: Any, places: Array, sig: Box, target: Target) -> None:
         nav = _bounds(places)

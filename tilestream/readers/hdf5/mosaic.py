@@ -1,0 +1,243 @@
+"""Frames that are put together from other datasets, as masters and virtual datasets are."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape, whole
+from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count, group
+from tilestream.readers.hdf5.session import FillingSource, Session, Target, fill_from, read_from
+from tilestream.readers.source import Chunks, Source
+
+MAX_LAYERS = 1024
+
+
+class Absent(IntEnum):
+    """Why a place has no source."""
+
+    UNMAPPED = -1
+    """It holds the fill value."""
+    UNWRITTEN = -2
+    """The same, but a frame with nothing else is blank."""
+    LOST = -3
+    """Its frame is blank, since the rest of that would pass for a whole one."""
+
+
+class Piece(NamedTuple):
+    """A box of some frames, which is the box at `origin` of as many frames of a source."""
+
+    source: Source | Absent
+    frames: Frames
+    box: Box
+    source_frames: Frames
+    origin: Shape
+
+
+class Layer(NamedTuple):
+    """The pieces that share a box, as runs of frames."""
+
+    box: Box
+    origin: Shape
+    starts: Array
+    parts: Array
+    """For each run, the index of its source, or why it has none."""
+    shifts: Array
+    """For each run, what turns its frames into its source's."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Mosaic(FillingSource):
+    parts: tuple[Source, ...]
+    layers: tuple[Layer, ...]
+    """Later ones cover earlier ones."""
+    gaps: tuple[Box, ...]
+    """Where some frame has no source."""
+    fill_value: Array
+
+    def read(self, session: Session, frames: Frames, sig: Box) -> Array:
+        if len(self.layers) == 1 and not self.gaps:
+            layer = self.layers[0]
+            first, last = layer.starts.searchsorted((frames.min(), frames.max()), "right") - 1
+            part = self.parts[layer.parts[first]]
+            if first == last and part.dtype == self.dtype:  # A contiguous part is then not copied.
+                box = _moved(sig, layer.box, layer.origin)
+                return read_from(part, session, frames + layer.shifts[first], box)
+        return super().read(session, frames, sig)
+
+    def fill(self, session: Session, frames: Frames, sig: Box, target: Target) -> None:
+        corner = tuple(part.start for part in target.box)
+        for gap in self.gaps:
+            if shared := _overlap(gap, sig):
+                target._replace(box=_moved(shared, sig, corner)).put(self.fill_value)
+        for layer in self.layers:
+            if not (shared := _overlap(layer.box, sig)):
+                continue
+            box, place = _moved(shared, layer.box, layer.origin), _moved(shared, sig, corner)
+            runs = layer.starts.searchsorted(frames, "right") - 1
+            owners, theirs = layer.parts[runs], frames + layer.shifts[runs]
+            order, edges = group(owners)
+            for start, stop in itertools.pairwise(edges.tolist()):
+                chosen = order[start:stop]
+                if (owner := owners[chosen[0]]) >= 0:
+                    into = Target(target.out, target.rows[chosen], place)
+                    fill_from(self.parts[owner], session, theirs[chosen], box, into)
+
+
+def assemble(
+    name: str, shape: Shape, sig_dims: int, fill_value: Array, pieces: Sequence[Piece]
+) -> Mosaic | None:
+    """Later pieces cover earlier ones. Gives None if they cut a frame into too many boxes."""
+    count = math.prod(shape[:-sig_dims])
+    check_count(name, count, MAX_FRAMES, "frames")
+    if (stacked := _stack(pieces)) is None:
+        return None
+    numbers: dict[Source, int] = {}
+    layers = []
+    mapped, written, lost = np.zeros((3, count), np.bool_)
+    for members in stacked:
+        owners, shifts = np.full(count, Absent.UNMAPPED, np.int32), np.zeros(count, np.int64)
+        for source, frames, _, theirs, _ in members:
+            if isinstance(source, Source):
+                owners[frames] = numbers.setdefault(source, len(numbers))
+                shifts[frames] = theirs - frames
+                written[frames] |= True if source.blank is None else ~source.blank[theirs]
+            else:
+                owners[frames] = source
+        mapped |= owners != Absent.UNMAPPED
+        lost |= owners == Absent.LOST
+        changes = (owners[1:] != owners[:-1]) | (shifts[1:] != shifts[:-1])
+        starts = np.flatnonzero(np.concatenate([[True], changes]))
+        box, origin = members[0].box, members[0].origin
+        layers.append(Layer(box, origin, starts, owners[starts], shifts[starts]))
+    blank = mapped & ~written | lost
+    codecs = dict.fromkeys(part.storage["codec"] for part in numbers)
+    return Mosaic(
+        name=name,
+        shape=shape,
+        sig_dims=sig_dims,
+        dtype=fill_value.dtype,
+        chunks=_chunks(shape, sig_dims, pieces),
+        blank=blank if blank.any() else None,
+        storage={
+            "codec": ", ".join(codecs) or "none",
+            "direct": all(part.storage["direct"] for part in numbers),
+        },
+        parts=tuple(numbers),
+        layers=tuple(layers),
+        gaps=_uncovered(shape[-sig_dims:], [each.box for each in layers if each.parts.min() >= 0]),
+        fill_value=fill_value,
+    )
+
+
+def _stack(pieces: Sequence[Piece]) -> list[list[Piece]] | None:
+    """Each piece joins a layer with its box, unless that would put it under an earlier piece."""
+    layers: list[list[Piece]] = []
+    joinable: dict[Shape, list[Piece]] = {}
+    covers: dict[Shape, list[Shape]] = {}
+    boxes: dict[Shape, Box] = {}
+    for piece in pieces:
+        key = (*(part.start for part in piece.box), *box_shape(piece.box), *piece.origin)
+        if key not in boxes:
+            covers[key] = [other for other, box in boxes.items() if _overlap(box, piece.box)]
+            for other in covers[key]:
+                covers[other].append(key)
+            boxes[key] = piece.box
+        if key not in joinable:
+            if len(layers) == MAX_LAYERS:
+                return None
+            layers.append(joinable.setdefault(key, []))
+            for other in covers[key]:
+                joinable.pop(other, None)
+        joinable[key].append(piece)
+    return layers
+
+
+def _uncovered(sig_shape: Shape, boxes: list[Box]) -> tuple[Box, ...]:
+    """A few boxes that hold all that these do not."""
+    gaps = [whole(sig_shape)]
+    for box in boxes:
+        gaps = [rest for gap in gaps for rest in _without(gap, box)]
+        if len(gaps) > 256:
+            return (whole(sig_shape),)
+    return tuple(gaps)
+
+
+def _without(box: Box, hole: Box) -> list[Box]:
+    if not (shared := _overlap(box, hole)):
+        return [box]
+    return [
+        (*shared[:axis], side, *box[axis + 1 :])
+        for axis, (outer, inner) in enumerate(zip(box, shared, strict=True))
+        for side in (slice(outer.start, inner.start), slice(inner.stop, outer.stop))
+        if side.start < side.stop
+    ]
+
+
+def _chunks(shape: Shape, sig_dims: int, pieces: Sequence[Piece]) -> Chunks | None:
+    """The finest grid that cuts no chunk of any source."""
+    sourced = [(piece.source, piece) for piece in pieces if isinstance(piece.source, Source)]
+    if all(source.chunks is None for source, _ in sourced):
+        return None
+    nav_shape = shape[:-sig_dims]
+    # For each axis and index, the last index that must stay with it.
+    reach = [np.arange(length) for length in shape]
+    seen = set()
+    for source, piece in sourced:
+        chunks = source.chunks or (1,) * len(source.nav_shape) + source.sig_shape
+        if nav_shape and any(step != 1 for step in chunks[:-sig_dims]):
+            labels = np.zeros(len(piece.frames), np.int64)
+            places = np.unravel_index(piece.source_frames, source.nav_shape)
+            for index, step, length in zip(places, chunks, source.nav_shape, strict=False):
+                labels = labels * length + _labels(index, step)
+            for axis, index in enumerate(np.unravel_index(piece.frames, nav_shape)):
+                _join(reach[axis], index, labels)
+        for axis, (part, origin) in enumerate(zip(piece.box, piece.origin, strict=True), -sig_dims):
+            if (cut := (axis, part.start, part.stop, origin, chunks[axis])) not in seen:
+                seen.add(cut)
+                index = np.arange(part.start, part.stop)
+                _join(reach[axis], index, _labels(index - part.start + origin, chunks[axis]))
+    return tuple(_lengths(each, axis >= len(nav_shape)) for axis, each in enumerate(reach))
+
+
+def _labels(index: Array, chunk: int | Shape) -> Array:
+    if isinstance(chunk, int):
+        return index // chunk
+    return np.cumsum(chunk).searchsorted(index, "right")
+
+
+def _join(reach: Array, index: Array, labels: Array) -> None:
+    order, edges = group(labels)
+    first, last = (ends.reduceat(index[order], edges[:-1]) for ends in (np.minimum, np.maximum))
+    np.maximum.at(reach, first, last)
+
+
+def _lengths(reach: Array, absorb: bool) -> int | Shape:
+    """With `absorb`, runs of single pixels, as in the gaps between modules, become one chunk."""
+    stops = np.flatnonzero(np.maximum.accumulate(reach) == np.arange(len(reach))) + 1
+    lengths = np.diff(stops, prepend=0)
+    if absorb and lengths.max() > 1:
+        inner = np.append((lengths[:-1] == 1) & (lengths[1:] == 1), False)
+        lengths = np.diff(stops[~inner], prepend=0)
+    regular = (lengths[:-1] == lengths[0]).all() and lengths[-1] <= lengths[0]
+    return int(lengths[0]) if regular else tuple(lengths.tolist())
+
+
+def _overlap(first: Box, second: Box) -> Box | None:
+    shared = tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop))
+        for a, b in zip(first, second, strict=True)
+    )
+    return shared if all(part.start < part.stop for part in shared) else None
+
+
+def _moved(inner: Box, outer: Box, corner: Shape) -> Box:
+    """Where `inner` lies once `outer` starts at `corner`."""
+    return tuple(
+        slice(part.start - around.start + start, part.stop - around.start + start)
+        for part, around, start in zip(inner, outer, corner, strict=True)
+    )
