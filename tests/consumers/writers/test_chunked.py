@@ -88,7 +88,7 @@ def test_scratch_is_reused(tmp_path):
     meta = meta_of(data)
     grid = choose_grid(meta, 4, None, "test")
     with open(tmp_path / "scratch", "w+b") as scratch:
-        assembler = assembly.Assembler(grid, scratch.fileno())
+        assembler = assembly.Assembler(grid, scratch)
         loose = [assembly.split(grid, t.frames, t.data)[1] for t in tiles_of(data, meta, size=3)]
         assert sum(len(list(assembler.add(frames))) for frames in loose) == 25
         assert os.fstat(scratch.fileno()).st_size <= 2 * grid.chunk_bytes

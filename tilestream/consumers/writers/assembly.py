@@ -1,12 +1,11 @@
 """Turning tiles into whole chunks: in the readers where a tile holds them, else in the writer."""
 
-import os
 from collections.abc import Iterator
+from io import BufferedRandom
 from typing import NamedTuple
 
 import numpy as np
 
-from tilestream.consumers.writers.files import write_at
 from tilestream.consumers.writers.grid import Grid
 from tilestream.core.shapes import Array, Frames
 from tilestream.core.sizes import MiB
@@ -37,20 +36,19 @@ def split(grid: Grid, frames: Frames, data: Array) -> tuple[Chunks | None, Loose
         complete &= size == grid.slots  # ragged bands would be mostly padding
     pieces = grid.cut(data)
     chunks = loose = None
-    if complete.any():
-        bands, rank = np.unique(band[complete], return_inverse=True)
+    if len(own := np.flatnonzero(complete)):
+        bands, rank = np.unique(band[own], return_inverse=True)
         chunks = Chunks(
             (bands[:, None] * grid.pieces + np.arange(grid.pieces)).reshape(-1),
-            grid.join(_take(pieces, complete), rank * grid.slots + slot[complete], len(bands)),
+            grid.join(_take(pieces, own), rank * grid.slots + slot[own], len(bands)),
         )
-    if not complete.all():
-        loose = Loose(frames[~complete], _take(pieces, ~complete))
+    if len(rest := np.flatnonzero(~complete)):
+        loose = Loose(frames[rest], _take(pieces, rest))
     return chunks, loose
 
 
-def _take(rows: Array, chosen: Array) -> Array:
-    """Some rows, without a copy if they are consecutive."""
-    index = np.flatnonzero(chosen)
+def _take(rows: Array, index: Array) -> Array:
+    """The rows at some increasing indices, without a copy if they are consecutive."""
     return rows[index[0] : index[-1] + 1] if index[-1] - index[0] < len(index) else rows[index]
 
 
@@ -62,7 +60,7 @@ class Assembler:
     order of arrival, pieces of the slab), so that a slab is one read. Regions are reused.
     """
 
-    def __init__(self, grid: Grid, scratch: int) -> None:
+    def __init__(self, grid: Grid, scratch: BufferedRandom) -> None:
         self._grid, self._scratch = grid, scratch
         step = max(1, SLAB_BYTES // grid.chunk_bytes)
         self._slabs = [(p, min(p + step, grid.pieces)) for p in range(0, grid.pieces, step)]
@@ -77,7 +75,7 @@ class Assembler:
         order = np.argsort(band, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(band[order])) + 1):
             current = int(band[rows[0]])
-            self._store(current, slot[rows], loose.pieces[rows])
+            self._store(current, slot[rows], _take(loose.pieces, rows))
             if self._filled[current] == size[rows[0]]:
                 yield from self._release(current)
 
@@ -93,7 +91,8 @@ class Assembler:
             self._regions = max(self._regions, int(self._region[band]) + 1)
         for first, stop in self._slabs:
             part = np.ascontiguousarray(pieces[:, first:stop])
-            write_at(self._scratch, part, self._offset(band, first) + filled * part[0].nbytes)
+            self._scratch.seek(self._offset(band, first) + filled * part[0].nbytes)
+            self._scratch.write(part.data)
         self._slots[band, filled : filled + len(slots)] = slots
         self._filled[band] += len(slots)
 
@@ -101,7 +100,8 @@ class Assembler:
         grid, filled = self._grid, int(self._filled[band])
         for first, stop in self._slabs:
             pieces = np.empty((filled, stop - first, grid.piece_size), grid.dtype)
-            if os.preadv(self._scratch, [pieces.data], self._offset(band, first)) != pieces.nbytes:
+            self._scratch.seek(self._offset(band, first))
+            if self._scratch.readinto(pieces.data) != pieces.nbytes:
                 raise OSError("the scratch file was cut short")
             numbers = band * grid.pieces + np.arange(first, stop)
             yield Chunks(numbers, grid.join(pieces, self._slots[band, :filled], 1))

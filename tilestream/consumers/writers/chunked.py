@@ -58,7 +58,7 @@ class ChunkedWriter(Writer):
 
     def _start(self, draft: Path, held: ExitStack) -> None:
         scratch = held.enter_context(tempfile.TemporaryFile(dir=draft.parent))  # noqa: SIM115
-        self._assembler = Assembler(self._grid, scratch.fileno())
+        self._assembler = Assembler(self._grid, scratch)
 
     def _encode(self, tile: Tile) -> tuple[Compressed | None, Loose | None]:
         chunks, loose = split(self._grid, tile.frames, tile.data)

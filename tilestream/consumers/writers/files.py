@@ -18,8 +18,10 @@ class EagerFile(io.FileIO):
     _waiting = 0
 
     def write(self, data: Any, /) -> int:
-        length = write_at(self.fileno(), data, self.tell())
-        self.seek(length, os.SEEK_CUR)
+        view = memoryview(data)
+        length, done = view.nbytes, super().write(view)
+        while done < length:
+            done += super().write(np.frombuffer(view, np.uint8)[done:].data)
         self._waiting += length
         if self._waiting >= _WRITE_BACK_BYTES:
             self.write_back()
@@ -30,15 +32,6 @@ class EagerFile(io.FileIO):
         self._waiting = 0
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def write_at(descriptor: int, data: Any, offset: int) -> int:
-    """Write all of a C-contiguous buffer, and return its length in bytes."""
-    rest = np.frombuffer(data, np.uint8).data
-    length = len(rest)
-    while len(rest):
-        rest = rest[os.pwrite(descriptor, rest, offset + length - len(rest)) :]
-    return length
 
 
 def write_file(path: Path, *parts: Any) -> None:

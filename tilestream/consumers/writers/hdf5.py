@@ -1,8 +1,8 @@
 """HDF5 files, plain or in httomo's intermediate layout."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -119,8 +119,9 @@ class WriteHDF5(ChunkedWriter):
 
     def _store(self, chunks: Compressed) -> None:
         corners = chunks.cells[:, self._order] * self._chunk
+        write = self._array.id.write_direct_chunk
         for corner, data in chunks._replace(cells=corners).items():
-            self._array.id.write_direct_chunk(corner, data)
+            write(corner, data)
             self._stream.check()
 
     def _finish(self, blank: NDArray[np.bool_]) -> None:
@@ -137,23 +138,20 @@ class _Stream(EagerFile):
     _error: OSError | None = None
 
     def write(self, data: Any, /) -> int:
-        with self._deferring():
-            super().write(data)
+        self._defer_errors(super().write, data)
         return len(data)
 
     def truncate(self, size: int | None = None, /) -> int:
-        with self._deferring():
-            super().truncate(size)
+        self._defer_errors(super().truncate, size)
         return size or 0
 
     def check(self) -> None:
         if self._error is not None:
             raise self._error
 
-    @contextmanager
-    def _deferring(self) -> Iterator[None]:
+    def _defer_errors(self, method: Callable[[Any], int], argument: Any) -> None:
         try:
-            yield
+            method(argument)
         except OSError as error:
             self._error = self._error or error.with_traceback(None)  # its frames view HDF5's memory
 
