@@ -70,6 +70,16 @@ def gather(raw: Array, offsets: Array, rows: Array, out: Array) -> None:
 
 
 @kernel
+def scatter_planes(planes: Array, columns: Array, pixels: Array, out: Array) -> None:
+    """`out[i, pixels[p]] = planes[p, columns[i]]`, a few frames at a time to stay in cache."""
+    for top in range(0, len(columns), 8):
+        for p in range(len(pixels)):
+            pixel = np.uint64(pixels[p])
+            for i in range(top, min(top + 8, len(columns))):
+                out[np.uint64(i), pixel] = planes[p, np.uint64(columns[np.uint64(i)])]
+
+
+@kernel
 def gather_swapped(raw: Array, offsets: Array, rows: Array, out: Array) -> None:
     """As `gather`, into unsigned words whose bytes are reversed."""
     size = out.shape[2] * out.itemsize

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,7 @@ from typing import Any, TypeAlias
 
 import dask
 import numpy as np
-from dask.core import get_dependencies
-from dask.local import get_sync
-from dask.task_spec import DataNode
+from dask._task_spec import convert_legacy_graph
 
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, Frames, Shape
@@ -42,7 +40,7 @@ def open_source(array: Any, *, sig_dims: int | None = None) -> Source:
         dtype=array.dtype.newbyteorder("="),
         chunks=tuple(_declared(along) for along in lengths),
         storage={"format": "dask"},
-        graph=dict(array.__dask_graph__()),
+        graph=convert_legacy_graph(dict(array.__dask_graph__())),
         token=array.name,
         edges=tuple(np.cumsum((0, *along)) for along in lengths),
     )
@@ -55,6 +53,8 @@ def _declared(lengths: Shape) -> int | Shape:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DaskSource(Source):
+    """Runs tasks in the calling thread: dask's own schedulers cost more than most blocks do."""
+
     graph: Graph
     token: str
     edges: tuple[Array, ...]
@@ -64,12 +64,8 @@ class DaskSource(Source):
         return True
 
     @cached_property
-    def _dependents(self) -> dict[Any, set[Any]]:
-        dependents = defaultdict(set)
-        for key in self.graph:
-            for dependency in get_dependencies(self.graph, key):
-                dependents[dependency].add(key)
-        return dict(dependents)
+    def _users(self) -> Counter[Any]:
+        return Counter(key for task in self.graph.values() for key in task.dependencies)
 
     def part(self, frames: Frames, sig: Box) -> Source:
         pieces = Grid(self.edges, self.sig_dims).pieces(frames, sig)
@@ -79,39 +75,40 @@ class DaskSource(Source):
     @contextmanager
     def reading(self) -> Iterator[Read]:
         grid = Grid(self.edges, self.sig_dims)
-        kept: dict[Any, Any] = {}
-        done: set[Any] = set()
+        results: dict[Any, Any] = {}
+        served: Counter[Any] = Counter()
+        done = set()
 
-        def awaited(key: Any) -> bool:
-            return not done.issuperset(self._dependents.get(key, ()))
+        def compute(blocks: list[Any]) -> None:
+            """A result stays while a task awaits it, as when a big block is cut into small ones."""
+            wanted = set(blocks)
+            for key in results.keys() - wanted:
+                if served[key] == self._users[key]:
+                    del results[key]
+            tasks = _cull(self.graph, blocks, results)
+            uses = Counter(key for task in tasks.values() for key in task.dependencies)
+            for key, task in tasks.items():
+                results[key] = self._run(task, results)
+                for used in task.dependencies:
+                    uses[used] -= 1
+                    served[used] += key not in done
+                    if not uses[used] and served[used] == self._users[used] and used not in wanted:
+                        del results[used]
+                done.add(key)
+
+        def load(piece: Piece, _: Array | None) -> Array:
+            return self._checked(results[self.token, *piece.block], piece)
 
         def read(frames: Frames, sig: Box) -> Array:
             pieces = grid.pieces(frames, sig)
-            blocks = {(self.token, *piece.block) for piece in pieces}
-            for key in [key for key in kept if key not in blocks and not awaited(key)]:
-                del kept[key]
-            # What later blocks also need stays, as when a big block is rechunked into small ones.
-            if tasks := _cull(self.graph, blocks, kept):
-                done.update(tasks)
-                wanted = [key for key in tasks if key in blocks or awaited(key)]
-                inputs = {
-                    k for key in tasks for k in get_dependencies(self.graph, key) if k in kept
-                }
-                tasks |= {key: DataNode(key, kept[key]) for key in inputs}
-                kept.update(zip(wanted, self._compute(tasks, wanted), strict=True))
-            return assemble(
-                pieces,
-                len(frames),
-                sig,
-                self.dtype,
-                lambda piece, _: self._checked(kept[self.token, *piece.block], piece),
-            )
+            compute([(self.token, *piece.block) for piece in pieces])
+            return assemble(pieces, len(frames), sig, self.dtype, load)
 
         yield read
 
-    def _compute(self, tasks: Graph, keys: list[Any]) -> Any:
+    def _run(self, task: Any, results: Mapping[Any, Any]) -> Any:
         try:
-            return get_sync(tasks, keys)
+            return task(results)
         except MemoryError:
             raise
         except Exception as error:
@@ -135,11 +132,15 @@ class DaskSource(Source):
         return array
 
 
-def _cull(graph: Graph, keys: Iterable[Any], known: Container[Any]) -> dict[Any, Any]:
-    """The tasks that lead from `known` results to `keys`, at a cost that follows their number."""
-    tasks, stack = {}, list(keys)
+def _cull(graph: Graph, keys: list[Any], known: Container[Any]) -> dict[Any, Any]:
+    """The tasks from `known` results to `keys`, each after its inputs. No other task is visited."""
+    tasks, seen = {}, set()
+    stack = [(key, False) for key in reversed(keys)]
     while stack:
-        if (key := stack.pop()) not in tasks and key not in known:
+        key, ready = stack.pop()
+        if ready:
             tasks[key] = graph[key]
-            stack.extend(get_dependencies(graph, key))
+        elif key not in seen and key not in known:
+            seen.add(key)
+            stack += [(key, True), *((used, False) for used in graph[key].dependencies)]
     return tasks

@@ -3,21 +3,26 @@
 import ctypes
 import mmap
 import os
+import resource
 
 import numpy as np
 
 from tilestream.core.shapes import Array
-from tilestream.core.sizes import KiB
+from tilestream.core.sizes import KiB, MiB
 from tilestream.readers.files import Stamp, blaming
 
 MAP_FROM = 512 * KiB
 """Shorter ranges are cheaper to copy than to map."""
+FAULT_AROUND = 64 * KiB
+"""How much of a file in single pages Linux maps on each fault."""
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
 # Before Python 3.13, each `mmap.mmap` holds a descriptor for as long as a view of it lives.
 _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 class _Mapping:
@@ -42,6 +47,7 @@ class Fetcher:
     def __init__(self) -> None:
         self._file: Stamp | None = None
         self._descriptor = -1
+        self._small_pages: bool | None = None
 
     def __enter__(self) -> "Fetcher":
         return self
@@ -51,16 +57,40 @@ class Fetcher:
 
     def fetch(self, file: Stamp, start: int, stop: int) -> Array:
         """Read-only bytes, which may be a view of the file itself."""
-        if stop - start >= MAP_FROM:
-            descriptor = self._enter(file)
-            file.check(descriptor)  # touching a page past the file's end would kill the process
-            lead = start % mmap.ALLOCATIONGRANULARITY
-            size = lead + stop - start
-            address = _libc.mmap(
-                None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, start - lead
-            )
-            if address != -1:  # some file systems cannot map
-                return np.asarray(_Mapping(address, size))[lead:]
+        view = self._map(file, start, stop)
+        return self._copy(file, start, stop) if view is None else view
+
+    def stream(self, file: Stamp, start: int, stop: int) -> Array:
+        """As `fetch`, for bytes that are all wanted and will not be copied again.
+
+        Mapping beats copying where the page cache holds the file in big pieces, and loses where
+        it holds single pages. The page faults of the first range tell which.
+        """
+        view = None if self._small_pages else self._map(file, start, stop, huge=True)
+        if view is None:
+            return self._copy(file, start, stop)
+        if self._small_pages is None:
+            before = resource.getrusage(_THIS_THREAD).ru_minflt
+            (probes := view[: 4 * MiB : FAULT_AROUND]).max()
+            faults = resource.getrusage(_THIS_THREAD).ru_minflt - before
+            self._small_pages = faults > 0.75 * len(probes)
+        return view
+
+    def _map(self, file: Stamp, start: int, stop: int, *, huge: bool = False) -> Array | None:
+        if stop - start < MAP_FROM:
+            return None
+        descriptor = self._enter(file)
+        file.check(descriptor)  # touching a page past the file's end would kill the process
+        lead = start % mmap.ALLOCATIONGRANULARITY
+        size = lead + stop - start
+        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, start - lead)
+        if address == -1:  # some file systems cannot map
+            return None
+        if huge:  # what comes from disk then enters the cache in big pieces
+            _libc.madvise(address, size, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_SEQUENTIAL))
+        return np.asarray(_Mapping(address, size))[lead:]
+
+    def _copy(self, file: Stamp, start: int, stop: int) -> Array:
         data = np.empty(stop - start, np.uint8)
         self.fill(file, start, data)
         data.flags.writeable = False

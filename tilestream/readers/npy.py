@@ -84,6 +84,9 @@ class FortranSource(Source):
 
     @contextmanager
     def reading(self) -> Iterator[Read]:
+        from tilestream.kernels.ranges import scatter_planes
+
+        word = self.dtype if self.dtype.itemsize > 8 else np.dtype(f"u{self.dtype.itemsize}")
         with self.planes.reading() as read_planes:
 
             def read(frames: Frames, sig: Box) -> Array:
@@ -93,12 +96,13 @@ class FortranSource(Source):
                 columns = np.ravel_multi_index(inside, box_shape(box))
                 planes = np.ravel_multi_index(tuple(np.mgrid[sig]), self.sig_shape, order="F")
                 order = np.argsort(planes, axis=None)
-                out = np.empty((planes.size, len(frames)), self.dtype)
+                out = np.empty((len(frames), planes.size), word)
                 step = max(1, FORTRAN_BLOCK // (math.prod(box_shape(box)) * self.dtype.itemsize))
                 for start in range(0, planes.size, step):
                     pixels = order[start : start + step]
                     values = read_planes(planes.ravel()[pixels], box).reshape(len(pixels), -1)
-                    out[pixels] = values.take(columns, axis=1)
-                return np.ascontiguousarray(out.T).reshape(len(frames), *box_shape(sig))
+                    values.flags.writeable = False  # one variant to compile
+                    scatter_planes(values.view(word), columns, pixels, out)
+                return out.view(self.dtype).reshape(len(frames), *box_shape(sig))
 
             yield read

@@ -17,7 +17,7 @@ from tilestream.readers.fetch import MAP_FROM, Fetcher
 from tilestream.readers.files import Stamp
 from tilestream.readers.source import Read, Source
 
-MAX_GAP = 16 * KiB
+MAX_GAP = 96 * KiB
 """Skipping fewer bytes than this costs more than fetching them."""
 MAX_RANGE = 16 * MiB
 
@@ -106,7 +106,7 @@ class RangeSource(Source):
         if verbatim and len(ranges) == 1:
             extent, start, stop, _, _ = ranges[0]
             if stop - start == len(frames) * row_bytes and not start % self.dtype.alignment:
-                data = fetcher.fetch(self.extents[extent].file, start, stop)
+                data = fetcher.stream(self.extents[extent].file, start, stop)
                 return data.view(self.dtype).reshape(shape)
         out = np.empty((len(frames), len(rows), row_bytes), np.uint8)
         word = self.dtype.itemsize // (2 if self.dtype.kind == "c" else 1)
