@@ -76,9 +76,11 @@ class CenterOfMass(PerFrame):
         self.plans = Plans()
 
     def compute(self, tile: Tile) -> Array:
+        pixels = flat_pixels(tile.data)
         if (key := box_key(tile.sig)) not in self.plans:
-            self.plans[key] = plan_moments(self.aperture.keeps(tile.sig), key[0][0], key[1][0])
-        return self.plans[key](flat_pixels(tile.data))
+            (top, _), (left, _) = key
+            self.plans[key] = plan_moments(self.aperture.keeps(tile.sig), top, left, pixels.dtype)
+        return self.plans[key](pixels)
 
     def finish(self, state: Pieces) -> CenterOfMassResult:
         moments = super().finish(state)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilestream.consumers.pixels import narrow_dtype
+from tilestream.consumers.pixels import NARROW_TERMS, flat_pixels, narrow_dtype
 from tilestream.core.shapes import Array, DType
 
 Plan = Callable[[Array], Array]
@@ -21,7 +21,7 @@ _GROUP = 4
 """How many overlapping masks share one load of the pixels."""
 
 # All masks are applied to one band of a frame, this many pixels long, before the next is touched.
-_BINARY_BAND, _WEIGHTED_BAND, _SCATTERED_BAND = 1024, 1792, 65536
+_BINARY_BAND, _WEIGHTED_BAND, _SCATTERED_BAND = 1024, 896, 65536
 
 
 class Plans(dict[Hashable, Plan]):
@@ -48,7 +48,7 @@ def plan_binary(bits: Array, pixels: int, dtype: DType) -> Plan:
     return partial(_run, binary_sums, 4, layout, len(bits))
 
 
-def plan_moments(kept: Array, top: int, left: int) -> Plan:
+def plan_moments(kept: Array, top: int, left: int, dtype: DType) -> Plan:
     """For the masks `kept`, `kept * y` and `kept * x`, on a box that starts at (top, left)."""
     from tilestream.kernels.framewise import moments
 
@@ -65,7 +65,8 @@ def plan_moments(kept: Array, top: int, left: int) -> Plan:
     lines = np.stack([ys * width, ys + top, touched.argmax(axis=1), ends], axis=1)
     xs = _aligned((len(starts), BITS), np.float64)
     xs[:] = left + starts[:, None] + np.arange(BITS)
-    return partial(_run, lambda rows: moments, 1, (lines, starts, words[ys], xs), 3)
+    zero = narrow_dtype(dtype).type(0) if max(height, width) <= NARROW_TERMS else 0.0
+    return partial(_run, lambda rows: moments, 1, (lines, starts, words[ys], xs, zero), 3)
 
 
 def plan_scattered(count: int, masks: Array, pixels: Array, weights: Array) -> Plan:
@@ -77,6 +78,15 @@ def plan_scattered(count: int, masks: Array, pixels: Array, weights: Array) -> P
     return partial(_run, scattered_sums, 4, layout, count)
 
 
+def plan_labelled(count: int, labels: Array, dtype: DType) -> Plan:
+    """For `count` disjoint 0/1 masks, as the mask of each pixel, or `count` for none."""
+    from tilestream.kernels.masks import labelled_sums
+
+    largest = np.bincount(labels)[:count].max()
+    zero = narrow_dtype(dtype).type(0) if largest <= NARROW_TERMS else 0.0
+    return partial(_run, labelled_sums, 4, (labels.astype(np.uint32), zero), count)
+
+
 def plan_weighted(weights: Array, dtype: DType) -> Plan:
     """For any finite weights of (masks, pixels)."""
     nonzero = weights != 0
@@ -85,7 +95,7 @@ def plan_weighted(weights: Array, dtype: DType) -> Plan:
         return plan_scattered(len(weights), masks, pixels, weights[nonzero])
     guard = dtype.kind == "f" and not nonzero.all()
     double = cache(partial(_plan_blocks, weights, nonzero, np.float64, 1.0, guard))
-    scale = _single_scale(weights, nonzero) if np.can_cast(dtype, np.float32) else None
+    scale = _single_scale(weights) if np.can_cast(dtype, np.float32) else None
     if scale is None:
         return double()
     single = _plan_blocks(weights, nonzero, np.float32, scale, guard)
@@ -104,17 +114,19 @@ def plan_weighted(weights: Array, dtype: DType) -> Plan:
     return single_unless_it_overflows
 
 
-def _single_scale(weights: Array, nonzero: Array) -> float | None:
+def _single_scale(weights: Array) -> float | None:
     """A power of two that keeps each product with a pixel out of float32's subnormals, if any."""
-    sizes = np.abs(weights)
-    least = float(sizes.min() or np.where(nonzero, sizes, np.inf).min())
-    if not (1e-200 < least < 1e200 and float(sizes.max()) / least < 2.0**60):
+    least, most = np.inf, 0.0
+    for sizes in map(np.abs, weights):
+        least = min(least, float(sizes.min() or sizes[sizes > 0].min(initial=np.inf)))
+        most = max(most, float(sizes.max()))
+    if not (1e-200 < least < 1e200 and most / least < 2.0**60):
         return None
     return float(2.0 ** (24 - np.floor(np.log2(least))))
 
 
 def _plan_blocks(weights: Array, nonzero: Array, real: Any, scale: float, guard: bool) -> Plan:
-    from tilestream.kernels.masks import weighted_sums
+    from tilestream.kernels.masks import pack_weights, weighted_sums
 
     count, pixels = weights.shape
     lanes = 32 // np.dtype(real).itemsize
@@ -122,18 +134,17 @@ def _plan_blocks(weights: Array, nonzero: Array, real: Any, scale: float, guard:
     shared = _in_blocks(nonzero, _GROUP, lanes)
     group, touched = (_GROUP, shared) if 2 * shared.sum() <= touched.sum() else (1, touched)
 
-    padded = _padded(weights.astype(np.float64, copy=False) * scale, group, lanes, real)
-    padded[:, -lanes:] = np.roll(padded[:, -lanes:], -pixels % lanes, axis=1)  # as in _words
     groups, blocks = np.nonzero(touched)
     order, segments = _by_band(groups * group, blocks * lanes // _WEIGHTED_BAND)
     groups, blocks = groups[order], blocks[order]
     offsets = np.minimum(blocks * lanes, pixels - lanes).astype(np.uint32)
     packed = _aligned((len(blocks), group, lanes), real)
-    packed[:] = padded.reshape(len(touched), group, -1, lanes)[groups, :, blocks]
+    pack_weights(flat_pixels(weights), groups * group, blocks * lanes, offsets, scale, packed)
 
     kernel = partial(weighted_sums, group=group, lanes=lanes, guard=guard)
     layout, rows = (segments, offsets, packed), 4 if group == 1 else 2
-    return lambda pixels: _run(kernel, rows, layout, len(padded), pixels)[:, :count] / scale
+    columns = len(touched) * group
+    return lambda pixels: _run(kernel, rows, layout, columns, pixels)[:, :count] / scale
 
 
 def _run(
@@ -143,13 +154,14 @@ def _run(
     columns: int,
     pixels: Array,
 ) -> Array:
-    """Take `rows` frames a pass, and the remainder singly."""
+    """Take `rows` frames a pass, or one if there are fewer. The last pass may repeat some."""
+    rows = rows if len(pixels) >= rows else 1
     sums = np.zeros((len(pixels), columns))
-    split = len(pixels) - len(pixels) % rows
-    if split:
-        kernel(rows)(pixels[:split], *layout, sums[:split])
-    if split < len(pixels):
-        kernel(1)(pixels[split:], *layout, sums[split:])
+    body = len(pixels) - len(pixels) % rows
+    kernel(rows)(pixels[:body], *layout, sums[:body])
+    if body < len(pixels):
+        sums[-rows:] = 0
+        kernel(rows)(pixels[-rows:], *layout, sums[-rows:])
     return sums
 
 

@@ -1,18 +1,19 @@
 """The mean of each frame in rings around a centre."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tilestream.consumers.aperture import Aperture
-from tilestream.consumers.mask_stacks import Stack, as_stack
+from tilestream.consumers.mask_plans import Plan, plan_labelled
 from tilestream.consumers.per_frame import Pieces
 from tilestream.consumers.pixels import float_dtype
 from tilestream.consumers.virtual_detectors import MaskSums
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
-from tilestream.core.shapes import Array, Box, whole
+from tilestream.core.shapes import Array, Box, DType, whole
 from tilestream.masks import Point
 
 MAX_RINGS = 1_000_000
@@ -46,26 +47,25 @@ class RadialProfile(MaskSums):
                 f"RadialProfile cannot reach a radius of {reach:g} with width={self.width}. "
                 f"Give a positive width that makes at most {MAX_RINGS:,} rings."
             )
-        self.value_shape = (max(1, math.ceil(reach / self.width)),)
-        self.value_dtype = float_dtype(meta.dtype)
+        self.rings = max(1, math.ceil(reach / self.width))
+        self.value_shape, self.value_dtype = (self.rings,), float_dtype(meta.dtype)
 
-    def _rings(self, box: Box) -> tuple[Array, Array]:
-        """Which pixels of the box count, and the ring of each that does."""
-        kept = self.aperture.keeps(box)
-        rings = np.ceil(self.aperture.distances(box)[kept] / self.width).astype(np.int32)
-        return kept.reshape(-1), np.maximum(rings - 1, 0)
+    def _labels(self, box: Box) -> Array:
+        """The ring of each pixel in the box, or one past the last for those that do not count."""
+        rings = np.maximum(np.ceil(self.aperture.distances(box) / self.width) - 1, 0)
+        return np.where(self.aperture.keeps(box), rings, self.rings).astype(np.intp).reshape(-1)
 
-    def stack_for(self, box: Box) -> Stack:
-        from scipy.sparse import csc_array
+    def plan(self, box: Box, dtype: DType) -> Plan:
+        return plan_labelled(self.rings, self._labels(box), dtype)
 
-        kept, rings = self._rings(box)
-        columns = np.cumulative_sum(kept, include_initial=True)
-        ones = np.ones(len(rings), bool)
-        return as_stack(csc_array((ones, rings, columns), (*self.value_shape, len(kept))))
+    def matrix(self, box: Box) -> Any:
+        from scipy.sparse import eye_array
+
+        return eye_array(self.rings, self.rings + 1, format="csc")[:, self._labels(box)]
 
     def finish(self, state: Pieces) -> Array:
-        sizes = np.bincount(self._rings(whole(self.sig_shape))[1], minlength=self.value_shape[0])
+        sizes = np.bincount(self._labels(whole(self.sig_shape)), minlength=self.rings)
         profiles: Array = super().finish(state)
         with np.errstate(invalid="ignore"):
-            profiles /= sizes
+            profiles /= sizes[: self.rings]
         return profiles

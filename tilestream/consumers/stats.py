@@ -70,10 +70,11 @@ class Stats(Reduction[Tally]):
 
 def tally(values: Array) -> Tally:
     """Summarise a flat array."""
-    of_rows, width = (_floats, 256) if values.dtype.kind == "f" else (_integers, NARROW_TERMS)
-    body = len(values) - len(values) % width
-    parts = values[:body].reshape(-1, width), values[None, body:]
-    return reduce(Tally.joined, [of_rows(rows) for rows in parts if rows.size])
+    if values.dtype.kind == "f":
+        return _floats(values)
+    body = len(values) - len(values) % NARROW_TERMS
+    parts = values[:body].reshape(-1, NARROW_TERMS), values[None, body:]
+    return reduce(Tally.joined, [_integers(rows) for rows in parts if rows.size])
 
 
 def _integers(rows: Array) -> Tally:
@@ -89,13 +90,9 @@ def _integers(rows: Array) -> Tally:
     return Tally(min(low.tolist()), max(high.tolist()), sum(sums.tolist()), rows.size, rows.size)
 
 
-def _floats(rows: Array) -> Tally:
+def _floats(values: Array) -> Tally:
     from tilestream.kernels.values import float_stats
 
-    width = rows.shape[1]
-    low, high = np.full(width, np.inf, rows.dtype), np.full(width, -np.inf, rows.dtype)
-    sums, counts = np.zeros(width), np.zeros(width, np.uint32)
-    float_stats(rows, low, high, sums, counts)
-    return Tally(
-        float(low.min()), float(high.max()), sum(sums.tolist()), int(counts.sum()), rows.size
-    )
+    low, high = np.full(16, np.inf, values.dtype), np.full(16, -np.inf, values.dtype)
+    total, finite = float_stats(values, low, high)
+    return Tally(min(low.tolist()), max(high.tolist()), total, finite, len(values))

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from tilestream.consumers.pixels import (
 from tilestream.core.backends import backend_of
 from tilestream.core.errors import JobError, TilestreamError
 from tilestream.core.meta import Meta
-from tilestream.core.shapes import Array, Box, Shape, whole
+from tilestream.core.shapes import Array, Box, DType, Shape, whole
 from tilestream.core.tile import Tile
 
 
@@ -55,25 +56,31 @@ class MaskSums(PerFrame):
     backend = DENSE_OR_SPARSE
 
     def setup(self, meta: Meta) -> None:
-        self.sig_shape, self.pixel_dtype = meta.sig_shape, kernel_dtype(meta.dtype)
+        self.sig_shape = meta.sig_shape
         self.plans = Plans()
 
     @abstractmethod
-    def stack_for(self, box: Box) -> Stack:
-        """The part of the masks that lies in `box`."""
+    def plan(self, box: Box, dtype: DType) -> Plan:
+        """How to apply the part of the masks that lies in `box` to dense pixels of `dtype`."""
+
+    @abstractmethod
+    def matrix(self, box: Box) -> Any:
+        """That part as a SciPy array of (masks, pixels), for sparse tiles."""
 
     def compute(self, tile: Tile) -> Array:
         is_dense = isinstance(tile.data, np.ndarray)
         key = box_key(tile.sig), is_dense
         if key not in self.plans:
-            stack = self.stack_for(tile.sig)
-            self.plans[key] = stack.plan(self.pixel_dtype) if is_dense else _sparse_plan(stack)
+            self.plans[key] = (
+                self.plan(tile.sig, kernel_dtype(tile.data.dtype))
+                if is_dense
+                else partial(_sparse_product, self.matrix(tile.sig).T.tocsr())
+            )
         return by_parts(self.plans[key], tile.data) if is_dense else self.plans[key](tile.data)
 
 
-def _sparse_plan(stack: Stack) -> Plan:
-    matrix = stack.matrix().T.tocsr()
-    return lambda frames: (frames @ matrix).toarray()
+def _sparse_product(matrix: Any, frames: Any) -> Array:
+    return np.asarray((frames @ matrix).toarray())
 
 
 class Masks(MaskSums):
@@ -113,7 +120,13 @@ class Masks(MaskSums):
             f"shape, a stack of {('k', *sig_shape)}, or a SciPy sparse matrix of (k, {pixels})."
         )
 
-    def stack_for(self, box: Box) -> Stack:
+    def plan(self, box: Box, dtype: DType) -> Plan:
+        return self._cropped(box).plan(dtype)
+
+    def matrix(self, box: Box) -> Any:
+        return self._cropped(box).matrix()
+
+    def _cropped(self, box: Box) -> Stack:
         return self.stack if box == whole(self.sig_shape) else self.stack.crop(self.sig_shape, box)
 
     def compute(self, tile: Tile) -> Array:

@@ -9,6 +9,7 @@ from tilestream.kernels import simd
 from tilestream.kernels.jit import kernel
 
 LANES = 32
+AHEAD = 1024
 
 
 @kernel
@@ -21,36 +22,45 @@ def frame_sums(pixels: Array, zero: Any, terms: int, out: Array) -> None:
             sums = simd.zeros(zero, 1, 16)
             for i in range(first, min(first + terms, body), LANES):
                 x = simd.load(pixels, frame * width + i, 0, 1, LANES)
-                sums = simd.add(sums, simd.fold(simd.cast(x, zero), 16))
+                sums = simd.add(sums, x)
             out[frame] += simd.totals(sums)[0]
         for i in range(body, width):
             out[frame] += np.float64(pixels[frame, i])
 
 
 @kernel
-def moments(pixels: Array, lines: Array, starts: Array, bits: Array, xs: Array, out: Array) -> None:
+def moments(
+    pixels: Array, lines: Array, starts: Array, bits: Array, xs: Array, zero: Any, out: Array
+) -> None:
     """Write each frame's sum, and its sums times y and times x, over the pixels whose bit is set.
 
     Each of `lines` is (offset in the frame, y, first block, end block). In any line, block b holds
-    the 16 pixels from `starts[b]` on, which lie at `xs[b]`; `bits` is (lines, blocks).
+    the 16 pixels from `starts[b]` on, which lie at `xs[b]`; `bits` is (lines, blocks). The sum of
+    one line or column has the type of `zero`.
     """
     frames, width = pixels.shape
+    columns = np.full(xs.size, zero)
     for frame in range(frames):
         total = by_y = simd.zeros(out, 1, 4)
         by_x = simd.zeros(out, 1, 16)
         for line in range(len(lines)):
             origin = frame * width + lines[line, 0]
-            sums = simd.zeros(out, 1, 4)
-            for block in range(np.uintp(lines[line, 2]), np.uintp(lines[line, 3])):
-                kept = simd.keep(
-                    simd.load(pixels, origin + starts[block], 0, 1, 16), bits[line, block]
-                )
-                values = simd.cast(kept, out)
-                sums = simd.add(sums, simd.fold(values, 4))
-                x = simd.load(xs, np.intp(block) * 16, 0, 1, 16)
-                by_x = simd.add(by_x, simd.outer(values, x, False))
-            total = simd.add(total, sums)
-            by_y = simd.add(by_y, simd.scale(sums, np.float64(lines[line, 1])))
+            sums = simd.zeros(zero, 1, 8)
+            for block in range(lines[line, 2], lines[line, 3]):
+                start = origin + starts[np.uintp(block)]
+                simd.prefetch(pixels, start + AHEAD)
+                kept = simd.keep(simd.load(pixels, start, 0, 1, 16), bits[line, np.uintp(block)])
+                values = simd.cast(kept, zero)
+                sums = simd.add(sums, values)
+                column = simd.load(columns, block * 16, 0, 1, 16)
+                simd.store(columns, block * 16, simd.add(column, values))
+            line_sum = simd.cast(simd.fold(sums, 4), out)
+            total = simd.add(total, line_sum)
+            by_y = simd.add(by_y, simd.scale(line_sum, np.float64(lines[line, 1])))
+        for i in range(0, len(columns), 16):
+            wide = simd.cast(simd.load(columns, i, 0, 1, 16), out)
+            by_x = simd.add_products(by_x, wide, xs, i, False)
+            simd.store(columns, i, simd.zeros(zero, 1, 16))
         out[frame, 0] = simd.totals(total)[0]
         out[frame, 1] = simd.totals(by_y)[0]
         out[frame, 2] = simd.totals(by_x)[0]

@@ -13,7 +13,10 @@ import numpy as np
 
 from tilestream.core.shapes import Array
 from tilestream.kernels import simd
+from tilestream.kernels.jit import kernel
 
+AHEAD = 1024
+"""How many pixels ahead to prefetch."""
 CHAIN = 14
 """How many products a lane adds up before it is flushed to float64.
 
@@ -22,10 +25,10 @@ With one rounding of the weight and one fold, float32 is then off by at most 16 
 
 
 @cache
-def binary_sums(rows: int, ahead: int = 64) -> Callable[..., None]:
+def binary_sums(rows: int) -> Callable[..., None]:
     """For 0/1 masks, with one bit a pixel in blocks of 16. Sums have the type of `zero`."""
 
-    @simd.specialised(rows, ahead)
+    @simd.specialised(rows)
     def binary_sums(
         pixels: Array, segments: Array, offsets: Array, bits: Array, zero: Any, out: Array
     ) -> None:
@@ -37,11 +40,10 @@ def binary_sums(rows: int, ahead: int = 64) -> Callable[..., None]:
                 sums = simd.zeros(zero, rows, 8)
                 for block in range(segments[segment, 0], segments[segment, 1]):
                     start = origin + offsets[np.uintp(block)]
-                    if ahead:
-                        for row in range(rows):
-                            simd.prefetch(pixels, start + row * gap + ahead * 16)
+                    for row in range(rows):
+                        simd.prefetch(pixels, start + row * gap + AHEAD)
                     kept = simd.keep(simd.load(pixels, start, gap, rows, 16), bits[np.uintp(block)])
-                    sums = simd.add(sums, simd.fold(simd.cast(kept, zero), 8))
+                    sums = simd.add(sums, kept)
                 totals = simd.totals(sums)
                 for row in range(rows):
                     out[frame + row * stride, segments[segment, 2]] += totals[row]
@@ -73,15 +75,27 @@ def weighted_sums(rows: int, group: int, lanes: int, guard: bool) -> Callable[..
                         for row in range(rows):
                             simd.prefetch(pixels, start + (rows + row) * width)
                         x = simd.cast(simd.load(pixels, start, width, rows, lanes), weights)
-                        w = simd.load(weights, block * size, lanes, group, lanes)
-                        sums = simd.add(sums, simd.outer(x, w, guard))
-                    wide = simd.add(wide, simd.cast(simd.fold(sums, 4), out))
+                        sums = simd.add_products(sums, x, weights, block * size, guard)
+                    wide = simd.add(wide, simd.fold(sums, 4))
                 totals = simd.totals(wide)
                 for row in range(rows):
                     for mask in range(group):
-                        out[frame + row, column + mask] += totals[row * group + mask]
+                        out[frame + row, column + mask] += totals[mask * rows + row]
 
     return weighted_sums
+
+
+@kernel
+def pack_weights(
+    masks: Array, columns: Array, starts: Array, offsets: Array, scale: float, weights: Array
+) -> None:
+    """Fill the `weights` of `weighted_sums`. A block leaves the pixels before its start at zero."""
+    for block in range(len(weights)):
+        for row in range(weights.shape[1]):
+            for lane in range(weights.shape[2]):
+                mask, pixel = columns[block] + row, offsets[block] + lane
+                counts = mask < len(masks) and pixel >= starts[block]
+                weights[block, row, lane] = masks[mask, pixel] * scale if counts else 0
 
 
 @cache
@@ -97,11 +111,35 @@ def scattered_sums(rows: int) -> Callable[..., None]:
             for segment in range(len(segments)):
                 sums = simd.zeros(out, rows, 1)
                 for block in range(segments[segment, 0], segments[segment, 1]):
-                    start = frame * width + offsets[np.uintp(block)]
-                    x = simd.cast(simd.load(pixels, start, width, rows, 1), out)
-                    sums = simd.add(sums, simd.outer(x, simd.load(weights, block, 0, 1, 1), False))
+                    x = simd.load(pixels, frame * width + offsets[np.uintp(block)], width, rows, 1)
+                    sums = simd.add_products(sums, simd.cast(x, out), weights, block, False)
                 totals = simd.totals(sums)
                 for row in range(rows):
                     out[frame + row, segments[segment, 2]] += totals[row]
 
     return scattered_sums
+
+
+@cache
+def labelled_sums(rows: int) -> Callable[..., None]:
+    """For disjoint 0/1 masks: `labels` has each pixel's column, or the one past the last for none.
+
+    Sums have the type of `zero`.
+    """
+
+    @simd.specialised(rows)
+    def labelled_sums(pixels: Array, labels: Array, zero: Any, out: Array) -> None:
+        frames, width = pixels.shape
+        body = width - width % 8
+        for frame in range(0, frames, rows):
+            sums = np.full((out.shape[1] + 1, rows), zero)
+            for i in range(0, body, 8):
+                x = simd.load(pixels, frame * width + i, width, rows, 8)
+                simd.add_at(sums, labels, i, simd.transpose(x))
+            for row in range(rows):
+                for i in range(body, width):
+                    sums[labels[i], row] += pixels[frame + row, i]
+                for column in range(out.shape[1]):
+                    out[frame + row, column] = sums[column, row]
+
+    return labelled_sums

@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
 
 from tilestream.kernels.jit import kernel
+from tilestream.kernels.vectors import I32, Emitter, Vectors, emits, operation
 
 F = TypeVar("F", bound=Callable[..., Any])
-_I32 = ir.IntType(32)
 
 
 def specialised(*constants: object) -> Callable[[F], F]:
@@ -29,191 +28,183 @@ def specialised(*constants: object) -> Callable[[F], F]:
     return compile_closure
 
 
-class Vectors(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any, rows: int, lanes: int) -> None:
-        self.dtype, self.rows, self.lanes = dtype, rows, lanes
-        self.is_float = isinstance(dtype, types.Float)
-        super().__init__(f"Vectors({dtype}, {rows}, {lanes})")
-
-
-class _VectorsModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Vectors) -> None:
-        row = ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes)
-        super().__init__(manager, kind, ir.ArrayType(row, kind.rows))
-
-
-register_model(Vectors)(_VectorsModel)
-
-
-class _Emitter:
-    """An IR builder, with the few steps that the operations share."""
-
-    def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.ir = context, builder
-
-    def row_type(self, kind: Vectors) -> Any:
-        return self.context.get_value_type(kind).element
-
-    def address(self, kind: Any, array: Any, index: Any) -> Any:
-        return self.ir.gep(
-            self.context.make_array(kind)(self.context, self.ir, array).data, [index]
-        )
-
-    def pick(self, row: Any, lanes: Any) -> Any:
-        return self.ir.shuffle_vector(row, row, ir.VectorType(_I32, len(lanes))(list(lanes)))
-
-    def splat(self, value: Any, lanes: int) -> Any:
-        first = self.ir.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0))
-        return self.pick(first, [0] * lanes)
-
-    def arithmetic(self, name: str, kind: Vectors, a: Any, b: Any) -> Any:
-        if kind.is_float:
-            return getattr(self.ir, f"f{name}")(a, b, flags=("contract",))
-        return getattr(self.ir, name)(a, b)
-
-    def fold(self, kind: Vectors, row: Any, lanes: int) -> Any:
-        while (half := row.type.count // 2) >= lanes:
-            low, high = self.pick(row, range(half)), self.pick(row, range(half, 2 * half))
-            row = self.arithmetic("add", kind, low, high)
-        return row
-
-
-def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
-    """`typer` takes types, and gives the result's and a function that emits it row by row."""
-    return intrinsic(prefer_literal=True)(typer)  # type: ignore[no-any-return]
-
-
-def _emits(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        values = [
-            cgutils.unpack_tuple(builder, value, kind.rows) if isinstance(kind, Vectors) else value
-            for kind, value in zip(arguments, values, strict=True)
-        ]
-        rows = emit(_Emitter(context, builder), *values)
-        return (
-            context.get_dummy_value() if result is types.void else cgutils.pack_array(builder, rows)
-        )
-
-    return result(*arguments), generate
-
-
-@_operation
+@operation
 def zeros(_: Any, like: Any, rows: Any, lanes: Any) -> Any:
     """Zeros of the dtype of `like`, which is an array or a scalar."""
     result = Vectors(getattr(like, "dtype", like), rows.literal_value, lanes.literal_value)
-    return _emits(
+    return emits(
         result, (like, rows, lanes), lambda e, *_: [e.row_type(result)(None)] * result.rows
     )
 
 
-@_operation
+@operation
 def load(_: Any, array: Any, index: Any, stride: Any, rows: Any, lanes: Any) -> Any:
     """Row r holds the elements from `index + r * stride` on."""
     result = Vectors(array.dtype, rows.literal_value, lanes.literal_value)
 
-    def emit(e: _Emitter, data: Any, start: Any, step: Any, *_: Any) -> Any:
+    def emit(e: Emitter, data: Any, start: Any, step: Any, *_: Any) -> Any:
         starts = [e.ir.add(start, e.ir.mul(step, step.type(r))) for r in range(result.rows)]
-        pointer = e.row_type(result).as_pointer()
-        return [
-            e.ir.load(e.ir.bitcast(e.address(array, data, i), pointer), align=1) for i in starts
-        ]
+        return [e.load(result, array, data, i) for i in starts]
 
-    return _emits(result, (array, types.intp, types.intp, rows, lanes), emit)
+    return emits(result, (array, types.intp, types.intp, rows, lanes), emit)
 
 
-@_operation
+@operation
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a single row, from `index` on."""
+
+    def emit(e: Emitter, data: Any, start: Any, rows: Any) -> None:
+        e.store(array, data, start, *rows)
+
+    return emits(types.void, (array, types.intp, vector), emit)
+
+
+@operation
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for an element to be brought into the cache. It may lie outside the array."""
 
-    def emit(e: _Emitter, data: Any, position: Any) -> None:
+    def emit(e: Emitter, data: Any, position: Any) -> None:
         address = e.ir.bitcast(e.address(array, data, position), cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(e.ir.module, signature, "llvm.prefetch.p0")
-        e.ir.call(function, [address, _I32(0), _I32(3), _I32(1)])  # read, all levels, data
+        e.ir.call(function, [address, I32(0), I32(3), I32(1)])  # read, all levels, data
 
-    return _emits(types.void, (array, types.intp), emit)
+    return emits(types.void, (array, types.intp), emit)
 
 
-@_operation
+@operation
 def cast(_: Any, vectors: Any, like: Any) -> Any:
-    """Convert to the dtype of `like`: a float, or an integer that is no narrower."""
+    """Convert to the dtype of `like`, which is no narrower unless it is from integer to float."""
     result = Vectors(getattr(like, "dtype", like), vectors.rows, vectors.lanes)
-    if vectors.is_float:
-        name = "fpext" if result.dtype.bitwidth >= vectors.dtype.bitwidth else "fptrunc"
-    elif result.is_float:
-        name = "sitofp" if vectors.dtype.signed else "uitofp"
-    else:
-        name = "sext" if vectors.dtype.signed else "zext"
-
-    def emit(e: _Emitter, rows: Any, _: Any) -> Any:
-        target = e.row_type(result)
-        return [row if row.type == target else getattr(e.ir, name)(row, target) for row in rows]
-
-    return _emits(result, (vectors, like), emit)
+    return emits(
+        result,
+        (vectors, like),
+        lambda e, rows, _: [e.cast(vectors, row, result) for row in rows],
+    )
 
 
-@_operation
+@operation
 def keep(_: Any, vectors: Any, bits: Any) -> Any:
     """Zero, in every row, the lanes whose bit is clear. `bits` has as many bits as a row lanes."""
 
-    def emit(e: _Emitter, rows: Any, word: Any) -> Any:
+    def emit(e: Emitter, rows: Any, word: Any) -> Any:
         spread = e.splat(word, vectors.lanes)
         lanes = spread.type
         own_bit = e.ir.and_(spread, lanes([1 << lane for lane in range(vectors.lanes)]))
         chosen = e.ir.icmp_unsigned("!=", own_bit, lanes(None))
         return [e.ir.select(chosen, row, row.type(None)) for row in rows]
 
-    return _emits(vectors, (vectors, bits), emit)
+    return emits(vectors, (vectors, bits), emit)
 
 
-@_operation
+@operation
 def fold(_: Any, vectors: Any, lanes: Any) -> Any:
     """Add the halves of each row together until `lanes` are left."""
     result = Vectors(vectors.dtype, vectors.rows, lanes.literal_value)
-    return _emits(
+    return emits(
         result, (vectors, lanes), lambda e, rows, _: [e.fold(result, r, result.lanes) for r in rows]
     )
 
 
-@_operation
+@operation
 def totals(_: Any, vectors: Any) -> Any:
     """A tuple with the sum of each row."""
-    return _emits(
+    return emits(
         types.UniTuple(vectors.dtype, vectors.rows),
         (vectors,),
-        lambda e, rows: [e.ir.extract_element(e.fold(vectors, r, 1), _I32(0)) for r in rows],
+        lambda e, rows: [e.ir.extract_element(e.fold(vectors, r, 1), I32(0)) for r in rows],
     )
 
 
-@_operation
-def outer(_: Any, pixels: Any, weights: Any, guard: Any) -> Any:
-    """Each row of `pixels` times each of `weights`. With `guard`, 0 times NaN or Inf is 0."""
-    result = Vectors(pixels.dtype, pixels.rows * weights.rows, pixels.lanes)
+@operation
+def add_products(_: Any, sums: Any, pixels: Any, weights: Any, index: Any, guard: Any) -> Any:
+    """Add each row of `pixels` times a row of `weights`, from `index` on, until `sums` is full.
 
-    def product(e: _Emitter, x: Any, w: Any) -> Any:
-        if guard.literal_value:
-            x = e.ir.select(e.ir.fcmp_unordered("!=", w, w.type(None)), x, x.type(None))
-        return e.arithmetic("mul", result, x, w)
+    With `guard`, NaN or Inf times a zero weight is zero.
+    """
 
-    return _emits(
-        result,
-        (pixels, weights, guard),
-        lambda e, xs, ws, _: [product(e, x, w) for x in xs for w in ws],
-    )
+    def emit(e: Emitter, totals: Any, xs: Any, data: Any, start: Any, _: Any) -> Any:
+        for row in range(sums.rows):
+            group, frame = divmod(row, pixels.rows)
+            if not frame:  # loaded just in time, so that all weights share one register
+                w = e.load(sums, weights, data, e.ir.add(start, start.type(group * sums.lanes)))
+            x = xs[frame]
+            if guard.literal_value:
+                x = e.ir.select(e.ir.fcmp_unordered("!=", w, w.type(None)), x, x.type(None))
+            totals[row] = e.arithmetic("add", sums, totals[row], e.arithmetic("mul", sums, x, w))
+        return totals
+
+    return emits(sums, (sums, pixels, weights, types.intp, guard), emit)
 
 
-@_operation
+@operation
+def choose(_: Any, a: Any, b: Any, lesser: Any) -> Any:
+    """The lesser or else the greater floats, lane by lane. A NaN in `b` is passed over."""
+    order = "<" if lesser.literal_value else ">"
+
+    def emit(e: Emitter, xs: Any, ys: Any, _: Any) -> Any:
+        pairs = zip(xs, ys, strict=True)
+        return [e.ir.select(e.ir.fcmp_ordered(order, y, x), y, x) for x, y in pairs]
+
+    return emits(a, (a, b, lesser), emit)
+
+
+@operation
+def transpose(_: Any, vectors: Any) -> Any:
+    """Swap rows and lanes. Both are powers of two, and there are no more rows than lanes."""
+    result = Vectors(vectors.dtype, vectors.lanes, vectors.rows)
+
+    def emit(e: Emitter, rows: Any) -> Any:
+        count, lanes = vectors.rows, vectors.lanes
+        zipped = [i for lane in range(lanes) for i in (lane, lanes + lane)]
+        for _ in range(count.bit_length() - 1):
+            pairs = zip(rows[: count // 2], rows[count // 2 :], strict=True)
+            rows = [
+                e.pick(a, part, b) for a, b in pairs for part in (zipped[:lanes], zipped[lanes:])
+            ]
+        return [e.pick(row, range(i, i + count)) for row in rows for i in range(0, lanes, count)]
+
+    return emits(result, (vectors,), emit)
+
+
+@operation
+def add_at(_: Any, table: Any, labels: Any, index: Any, terms: Any) -> Any:
+    """Add row r of `terms` to row `labels[index + r]` of `table`."""
+    kind = Vectors(table.dtype, 1, terms.lanes)
+
+    def emit(e: Emitter, data: Any, label_data: Any, start: Any, rows: Any) -> None:
+        for r, row in enumerate(rows):
+            label = e.ir.load(e.address(labels, label_data, e.ir.add(start, start.type(r))))
+            at = e.ir.mul(e.ir.zext(label, start.type), start.type(terms.lanes))
+            total = e.arithmetic(
+                "add", kind, e.load(kind, table, data, at), e.cast(terms, row, kind)
+            )
+            e.store(table, data, at, total)
+
+    return emits(types.void, (table, labels, types.intp, terms), emit)
+
+
+@operation
 def scale(_: Any, vectors: Any, factor: Any) -> Any:
-    def emit(e: _Emitter, rows: Any, value: Any) -> Any:
+    def emit(e: Emitter, rows: Any, value: Any) -> Any:
         return [e.arithmetic("mul", vectors, row, e.splat(value, vectors.lanes)) for row in rows]
 
-    return _emits(vectors, (vectors, vectors.dtype), emit)
+    return emits(vectors, (vectors, vectors.dtype), emit)
 
 
-@_operation
-def add(_: Any, a: Any, b: Any) -> Any:
-    return _emits(
-        a,
-        (a, b),
-        lambda e, xs, ys: [e.arithmetic("add", a, x, y) for x, y in zip(xs, ys, strict=True)],
+@operation
+def add(_: Any, sums: Any, terms: Any) -> Any:
+    """Add `terms` in the dtype of `sums`. If they have more lanes, several go into each."""
+
+    def one_row(e: Emitter, total: Any, row: Any) -> Any:
+        if not sums.is_float:
+            while row.type.count > sums.lanes and row.type.element.width < sums.dtype.bitwidth:
+                row = e.add_neighbours(terms, row)
+        row = e.fold(sums, e.cast(terms, row, sums), sums.lanes)
+        return e.arithmetic("add", sums, total, row)
+
+    return emits(
+        sums,
+        (sums, terms),
+        lambda e, xs, ys: [one_row(e, x, y) for x, y in zip(xs, ys, strict=True)],
     )

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from tilestream.core.shapes import Array
+from tilestream.kernels import simd
 from tilestream.kernels.jit import kernel
 
 _LARGEST = np.finfo(np.float64).max
+_STRETCH = 256
+"""How many values are gone over again, one by one, if any of them is NaN or Inf."""
 
 
 @kernel
@@ -24,16 +27,37 @@ def integer_stats(values: Array, low: Array, high: Array, sums: Array) -> None:
 
 
 @kernel
-def float_stats(values: Array, low: Array, high: Array, sums: Array, counts: Array) -> None:
-    """Fold the finite values of each column into its least, greatest, sum and count."""
-    for row in range(len(values)):
-        for i in range(values.shape[1]):
-            value = values[row, i]
-            finite = abs(value) < low.dtype.type(np.inf)
-            low[i] = value if finite & (value < low[i]) else low[i]
-            high[i] = value if finite & (value > high[i]) else high[i]
-            sums[i] += value if finite else low.dtype.type(0)
-            counts[i] += finite
+def float_stats(values: Array, low: Array, high: Array) -> tuple[float, int]:
+    """The sum and count of the finite values. Their extremes go into `low` and `high`, of 16."""
+    total, count = 0.0, 0
+    body = len(values) - len(values) % _STRETCH
+    for start in range(0, body, _STRETCH):
+        least, greatest = simd.load(low, 0, 0, 1, 16), simd.load(high, 0, 0, 1, 16)
+        sums = simd.zeros(0.0, 1, 16)
+        for i in range(start, start + _STRETCH, 16):
+            x = simd.load(values, i, 0, 1, 16)
+            least, greatest = simd.choose(least, x, True), simd.choose(greatest, x, False)
+            sums = simd.add(sums, x)
+        subtotal, finite = simd.totals(sums)[0], _STRETCH
+        if np.isfinite(subtotal):  # then so was every value
+            simd.store(low, 0, least)
+            simd.store(high, 0, greatest)
+        else:
+            subtotal, finite = _one_by_one(values[start : start + _STRETCH], low, high)
+        total, count = total + subtotal, count + finite
+    subtotal, finite = _one_by_one(values[body:], low, high)
+    return total + subtotal, count + finite
+
+
+@kernel
+def _one_by_one(values: Array, low: Array, high: Array) -> tuple[float, int]:
+    total, count, least, greatest = 0.0, 0, low[0], high[0]
+    for i in range(len(values)):
+        if np.isfinite(values[i]):
+            least, greatest = min(least, values[i]), max(greatest, values[i])
+            total, count = total + values[i], count + 1
+    low[0], high[0] = least, greatest
+    return total, count
 
 
 @kernel
