@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -51,6 +52,17 @@ def test_the_parts_of_frames_do_not_pile_up():
         tile = make_tile(data, np.arange(50), (slice(y, y + 1), slice(0, 1)))
         state = lit.merge(state, lit.add(lit.zero(meta), tile))
     assert (lit.finish(state) == 300).all()
+
+
+def test_live_views_change_no_bit():
+    data = np.random.default_rng(0).normal(size=(99, 60, 1))
+    sums, meta = set_up(ts.FrameSum(), data)
+    watched, left_alone = sums.zero(meta), sums.zero(meta)
+    for y in range(60):
+        tile = make_tile(data, np.arange(3), (slice(y, y + 1), slice(0, 1)))
+        watched, left_alone = sums.add(watched, tile), sums.add(left_alone, tile)
+        sums.finish(copy.deepcopy(watched))
+    assert_array_equal(sums.finish(watched), sums.finish(left_alone))
 
 
 def test_many_partitions():

@@ -154,8 +154,9 @@ def _run(
     columns: int,
     pixels: Array,
 ) -> Array:
-    """Take `rows` frames a pass, or one if there are fewer. The last pass may repeat some."""
-    rows = rows if len(pixels) >= rows else 1
+    """Take `rows` frames a pass, or fewer if need be. The last pass may repeat some."""
+    while rows > len(pixels):
+        rows //= 2
     sums = np.zeros((len(pixels), columns))
     body = len(pixels) - len(pixels) % rows
     kernel(rows)(pixels[:body], *layout, sums[:body])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -61,11 +62,15 @@ class BinaryStack:
 @dataclass(frozen=True)
 class SparseStack:
     weights: Any
-    """A CSC array of (masks, pixels), with no stored zeros."""
+    """A SciPy array of (masks, pixels), with no stored zeros."""
+
+    @cached_property
+    def by_pixel(self) -> Any:
+        return self.weights.tocsc()
 
     def crop(self, shape: Shape, box: Box) -> "Stack":
         columns = np.ravel_multi_index(np.ogrid[box], shape).reshape(math.prod(box_shape(box)))
-        return SparseStack(self.weights[:, columns])
+        return SparseStack(self.by_pixel[:, columns])
 
     def matrix(self) -> Any:
         return self.weights
@@ -85,9 +90,9 @@ def as_stack(weights: Any) -> Stack:
     """The best form for real weights of (masks, pixels), in a NumPy or SciPy array."""
     if not isinstance(weights, np.ndarray):
         if weights.nnz < _DENSE_ENOUGH * math.prod(weights.shape):
-            columns = weights.tocsc().astype(np.float64)
-            columns.eliminate_zeros()
-            return SparseStack(columns)
+            rows = weights.tocsr().astype(np.float64)
+            rows.eliminate_zeros()
+            return SparseStack(rows)
         weights = weights.toarray()
     if weights.dtype == bool:
         return BinaryStack.pack(weights)

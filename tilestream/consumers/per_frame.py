@@ -44,17 +44,29 @@ class Pieces:
         """Leave one piece at most, in which the parts of each frame are added up."""
         if len(self.pieces) < 2:
             return
-        frames, values, pixels = map(np.concatenate, zip(*self.pieces, strict=True))
         if self.has_parts:
-            order = np.argsort(frames, kind="stable")
-            frames, starts = np.unique(frames[order], return_index=True)
-            with np.errstate(invalid="ignore", over="ignore"):
-                values, pixels = (np.add.reduceat(a[order], starts) for a in (values, pixels))
-        self.pieces, self.rows = [Piece(frames, values, pixels)], len(frames)
+            joined = _add_parts(self.pieces)
+        else:
+            joined = Piece(*map(np.concatenate, zip(*self.pieces, strict=True)))
+        self.pieces, self.rows = [joined], len(joined.frames)
 
     def __getstate__(self) -> dict[str, Any]:
         self.compact()  # many small arrays pickle slowly
         return self.__dict__
+
+
+def _add_parts(pieces: list[Piece]) -> Piece:
+    """Strictly left to right, so that no bit depends on when a live view compacts a state."""
+    frames = np.unique(np.concatenate([piece.frames for piece in pieces]))
+    dtype = np.result_type(*{piece.values.dtype for piece in pieces})
+    values = np.zeros((len(frames), *pieces[0].values.shape[1:]), dtype)
+    pixels = np.zeros(len(frames), np.int64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for piece in pieces:
+            rows = np.searchsorted(frames, piece.frames)
+            values[rows] += piece.values
+            pixels[rows] += piece.pixels
+    return Piece(frames, values, pixels)
 
 
 class PerFrame(Reduction[Pieces]):

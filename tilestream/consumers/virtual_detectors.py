@@ -143,13 +143,13 @@ def _as_array(masks: Any) -> Any:
     is_list = isinstance(masks, list | tuple)
     try:
         if _is_scipy(masks) or (is_list and any(map(_is_scipy, masks))):
-            from scipy.sparse import coo_array, vstack
+            from scipy.sparse import coo_array, csr_array, vstack
 
             if is_list:
                 if len({mask.shape for mask in masks}) > 1:
                     raise ValueError("their shapes differ")
                 masks = vstack([coo_array(mask).reshape(1, -1) for mask in masks])
-            masks = coo_array(masks)
+            masks = csr_array(masks) if masks.ndim == 2 else coo_array(masks)
             weights = masks.data
         else:
             weights = masks = np.asarray(masks)

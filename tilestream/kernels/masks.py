@@ -109,11 +109,12 @@ def scattered_sums(rows: int) -> Callable[..., None]:
         frames, width = pixels.shape
         for frame in range(0, frames, rows):
             for segment in range(len(segments)):
-                sums = simd.zeros(out, rows, 1)
+                sums = others = simd.zeros(out, rows, 1)
                 for block in range(segments[segment, 0], segments[segment, 1]):
                     x = simd.load(pixels, frame * width + offsets[np.uintp(block)], width, rows, 1)
-                    sums = simd.add_products(sums, simd.cast(x, out), weights, block, False)
-                totals = simd.totals(sums)
+                    added = simd.add_products(sums, simd.cast(x, out), weights, block, False)
+                    sums, others = others, added  # in turn, so that neither waits for the other
+                totals = simd.totals(simd.add(sums, others))
                 for row in range(rows):
                     out[frame + row, segments[segment, 2]] += totals[row]
 

@@ -3,6 +3,8 @@
 A `Vectors` value is a few rows of a few lanes, both fixed at compile time. Operations become
 LLVM's generic vector instructions, so they run on any CPU, and add in the same order on each.
 Arrays are C-contiguous and indexed as if flat. Nothing here checks bounds.
+
+numba's cache does not notice an edit to this file: delete `__pycache__` after one.
 """
 
 from collections.abc import Callable
