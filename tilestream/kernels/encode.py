@@ -85,10 +85,10 @@ def _spreader(width: int) -> Any:
 
 @_instruction
 def _equal_prefix(builder: Any, base: Any, a: Any, b: Any) -> Any:
-    """How many of 32 bytes agree before the first that does not."""
-    x, y = (_get(builder, builder.add(base, at), ir.VectorType(_I8, 32)) for at in (a, b))
-    differ = builder.bitcast(builder.icmp_unsigned("!=", x, y), _I32)
-    return builder.zext(builder.cttz(differ, cgutils.false_bit), _I64)
+    """How many of 64 bytes agree before the first that does not."""
+    x, y = (_get(builder, builder.add(base, at), ir.VectorType(_I8, 64)) for at in (a, b))
+    differ = builder.bitcast(builder.icmp_unsigned("!=", x, y), _I64)
+    return builder.cttz(differ, cgutils.false_bit)
 
 
 @_instruction
@@ -101,6 +101,15 @@ def _copy(builder: Any, target: Any, source: Any, length: Any) -> None:
 def _fill(builder: Any, target: Any, byte: Any, length: Any) -> None:
     pointer = builder.inttoptr(target, cgutils.voidptr_t)
     cgutils.memset(builder, pointer, length, builder.trunc(byte, _I8))
+
+
+@_instruction
+def _prefetch(builder: Any, base: Any, index: Any, _: Any) -> None:
+    """Ask for a cache line. The address need not be mapped."""
+    address = builder.inttoptr(builder.add(base, index), cgutils.voidptr_t)
+    signature = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [address, _I32(0), _I32(2), _I32(1)])  # read, into L2, data
 
 
 _load8, _load16, _load32, _load64 = (_loader(ir.IntType(bits)) for bits in (8, 16, 32, 64))
@@ -124,7 +133,7 @@ def _all_zero(address: int, length: int) -> bool:
 def _shuffle(source: int, count: int, itemsize: int, target: int, spare: int) -> None:
     """Turn `count` elements, a multiple of 8, into bit planes. `spare` has room for two blocks."""
     half, width = count * itemsize // 2, itemsize
-    here, there = spare, spare + 2 * half
+    here, there, following = spare, spare + 2 * half, source + 2 * half
     while width > 1:  # each round moves one bit of a byte's index from last to first
         for i in range(0, half - 31, 32):
             _unzip64(source + 2 * i, here + i, here + half + i)
@@ -138,6 +147,7 @@ def _shuffle(source: int, count: int, itemsize: int, target: int, spare: int) ->
             _fill(target + start, 0, count)
             continue
         for i in range(0, stride - 3, 4):
+            _prefetch(following, 16 * i, 0)
             _spread32(source + start + 8 * i, target + start + i, stride)
         for i in range(stride & ~3, stride):
             _spread8(source + start + 8 * i, target + start + i, stride)
@@ -146,12 +156,11 @@ def _shuffle(source: int, count: int, itemsize: int, target: int, spare: int) ->
 @kernel
 def _extend(out: int, length: int) -> int:
     """Write the part of an LZ4 length that its token has no room for."""
-    length -= 15
-    while length >= 0:
-        _store8(out, 0, min(length, 255))
-        out += 1
-        length -= 255
-    return out
+    while length >= 15 + 255:
+        _store8(out, 0, 255)
+        out, length = out + 1, length - 255
+    _store8(out, 0, length - 15)  # overwritten later if not needed, which spares a branch
+    return out + (length >= 15)
 
 
 @kernel
@@ -162,21 +171,26 @@ def _lz4(block: int, size: int, out: int, table: int) -> int:
     """
     anchor, at, misses = 0, 1, 0
     # The format wants no match to start in the last 12 bytes, or to reach into the last 5.
-    while at <= size - 12:
-        word = _load32(block, at, 0)
-        slot = ((word * 2654435761) >> (31 - _HASH_BITS)) & ((2 << _HASH_BITS) - 2)
-        match = _load16(table, slot, 0)
-        _store16(table, slot, at)
-        if (_load32(block, match, 0) != word) | (match >= at):
-            misses += 1
-            at += 1 + (misses >> 2)  # planes of noise are crossed in growing strides
-            continue
-        distance, stop = at - match, at + 4
+    while at <= size - 14:
+        word = _load64(block, at, 0)
+        if word & 0xFFFFFFFFFF00 == 0:  # a byte and then zeros: the run repeats its first one
+            at, distance = at + 2, 1
+        else:
+            word &= 0xFFFFFFFF
+            slot = ((word * 2654435761) >> (31 - _HASH_BITS)) & ((2 << _HASH_BITS) - 2)
+            match = _load16(table, slot, 0)
+            _store16(table, slot, at)
+            if (_load32(block, match, 0) != word) | (match >= at):
+                misses += 1
+                at += 1 + (misses >> 2)  # planes of noise are crossed in growing strides
+                continue
+            distance = at - match
+        stop = at + 4
         while True:
             agreed = _equal_prefix(block, stop, stop - distance)
-            if agreed < 32 or stop >= size:
+            if agreed < 64 or stop >= size:
                 break
-            stop += 32
+            stop += 64
         stop = min(stop + agreed, size - 5)
         while at > max(anchor, distance) and (
             _load8(block, at - 1, 0) == _load8(block, at - 1 - distance, 0)

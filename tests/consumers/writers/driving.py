@@ -47,7 +47,8 @@ def counts(shape, dtype="u2", seed=0):
 def meta_of(data, sig_dims=2, blank=None, **fields):
     nav, sig = data.shape[:-sig_dims], data.shape[-sig_dims:]
     count = math.prod(nav) - (0 if blank is None else int(blank.sum()))
-    return ts.Meta(nav, sig, data.dtype, count, **fields)
+    missing = None if blank is None else blank.reshape(-1)
+    return ts.Meta(nav, sig, data.dtype, count, missing=missing, **fields)
 
 
 def tiles_of(data, meta, blank=None, size=4, shuffle=None):

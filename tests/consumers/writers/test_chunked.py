@@ -94,8 +94,8 @@ def test_scratch_is_reused(tmp_path):
         assert os.fstat(scratch.fileno()).st_size <= 2 * grid.chunk_bytes
 
 
-def big_meta(nav, sig=(256, 256), missing=0):
-    return ts.Meta(nav, sig, np.dtype("u2"), int(np.prod(nav)) - missing)
+def big_meta(nav, sig=(256, 256)):
+    return ts.Meta(nav, sig, np.dtype("u2"), int(np.prod(nav)))
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,6 @@ def big_meta(nav, sig=(256, 256), missing=0):
         (big_meta((64, 90)), None, None, (1, 6, 256, 256), 6),
         (big_meta((64, 101)), None, None, (1, 8, 256, 256), 101),
         (big_meta((1009,)), None, None, (8, 256, 256), 8),
-        (big_meta((64, 128), missing=2), None, None, (1, 8, 256, 256), 8),
-        (big_meta((64, 128), missing=4000), None, None, (1, 1, 256, 256), 1),
         (big_meta((64, 128), (16, 16)), None, None, (16, 128, 16, 16), 2048),
         (big_meta((9,), (2048, 2048)), None, None, (1, 2048, 2048), 1),
         (big_meta((9,), (16384, 16384)), None, None, (1, 2048, 16384), 1),
@@ -124,11 +122,12 @@ def test_chunk_shape(meta, chunks, axis, expected, align):
 
 @pytest.mark.parametrize("chunks", [None, 4, (2, 2, 3, 3)])
 def test_aligned_tiles_leave_the_writer_nothing_to_assemble(chunks):
-    data = counts((5, 7, 4, 4))
-    meta = meta_of(data)
+    data, blank = counts((5, 7, 4, 4)), np.arange(35) % 3 == 1
+    meta = meta_of(data, blank=blank)
     grid = choose_grid(meta, chunks, None, "test")
     for tile in tiles_of(data, meta, size=grid.align):
-        assert assembly.split(grid, tile.frames, tile.data)[1] is None
+        kept = ~blank[tile.frames]
+        assert assembly.split(grid, tile.frames[kept], tile.data[kept])[1] is None
 
 
 @pytest.mark.parametrize(

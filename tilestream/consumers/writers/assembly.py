@@ -33,7 +33,7 @@ def split(grid: Grid, frames: Frames, data: Array) -> tuple[Chunks | None, Loose
     _, inverse, counts = np.unique(band, return_inverse=True, return_counts=True)
     complete = counts[inverse] == size
     if len(counts) * grid.pieces * grid.chunk_bytes > SLAB_BYTES + 2 * data.nbytes:
-        complete &= size == grid.slots  # ragged bands would be mostly padding
+        complete &= size == grid.slots  # the others would be mostly fill
     pieces = grid.cut(data)
     chunks = loose = None
     if len(own := np.flatnonzero(complete)):
@@ -78,11 +78,6 @@ class Assembler:
             self._store(current, slot[rows], _take(loose.pieces, rows))
             if self._filled[current] == size[rows[0]]:
                 yield from self._release(current)
-
-    def rest(self) -> Iterator[Chunks]:
-        """The chunks that are still open, with the fill value where no frame came."""
-        for band in np.flatnonzero(self._filled):
-            yield from self._release(int(band))
 
     def _store(self, band: int, slots: Array, pieces: Array) -> None:
         filled = int(self._filled[band])

@@ -67,13 +67,14 @@ class Writer(Consumer):
         self._arrived[frames] = True
 
     def close(self) -> Path:
-        if (count := np.count_nonzero(self._arrived)) != self._meta.frame_count:
+        meta, blank = self._meta, ~self._arrived
+        if np.any(blank if meta.missing is None else blank != meta.missing):
             raise JobError(
-                f"{self} got {count} of {self._meta.frame_count} frames, so it wrote nothing. "
-                "Give it every tile, in one actor."
+                f"{self} got {self._arrived.sum()} of {meta.frame_count} frames, so it wrote "
+                "nothing. Give it every tile, in one actor."
             )
         with self._output.reporting():
-            self._finish(~self._arrived)
+            self._finish(blank)
             self._release()
             self._output.publish(self._draft)
         return self._output.path

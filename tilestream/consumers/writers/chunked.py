@@ -7,9 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tilestream.consumers.writers.assembly import Assembler, Chunks, Loose, split
 from tilestream.consumers.writers.base import Writer
 from tilestream.consumers.writers.encoders import Encoder
@@ -72,13 +69,11 @@ class ChunkedWriter(Writer):
             for chunks in self._assembler.add(loose):
                 self._store(self._compress(chunks))
 
-    def _finish(self, blank: NDArray[np.bool_]) -> None:
-        for chunks in self._assembler.rest():
-            self._store(self._compress(chunks))
-
     def _compress(self, chunks: Chunks) -> Compressed:
         encode = self._encoders[self.compression]
-        return Compressed(self._grid.cells(chunks.numbers), *encode(chunks.pixels))
+        data, ends = encode(chunks.pixels)
+        data.flags.writeable = False  # so that the engine need not copy it
+        return Compressed(self._grid.cells(chunks.numbers), data, ends)
 
     @abstractmethod
     def _store(self, chunks: Compressed) -> None: ...

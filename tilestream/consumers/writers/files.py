@@ -10,12 +10,13 @@ import numpy as np
 from tilestream.core.sizes import MiB
 
 _WRITE_BACK_BYTES = 8 * MiB
+_WRITE_BACKS_A_SYNC = 4
 
 
 class EagerFile(io.FileIO):
     """An unbuffered file whose writes are whole, and start on their way to the disk early."""
 
-    _waiting = 0
+    _waiting = _write_backs = 0
 
     def write(self, data: Any, /) -> int:
         view = memoryview(data)
@@ -24,6 +25,9 @@ class EagerFile(io.FileIO):
             done += super().write(np.frombuffer(view, np.uint8)[done:].data)
         self._waiting += length
         if self._waiting >= _WRITE_BACK_BYTES:
+            self._write_backs += 1
+            if self._write_backs % _WRITE_BACKS_A_SYNC == 0:
+                os.fsync(self.fileno())  # drains the device's cache too, while readers are busy
             self.write_back()
         return length
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import TypeAlias
@@ -13,19 +13,18 @@ from tilestream.consumers.writers.base import fill_value
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Frames, Shape
-from tilestream.core.sizes import GiB, KiB, MiB, format_size, parse_size
+from tilestream.core.sizes import GiB, MiB, format_size, parse_size
 
 ChunkSpec: TypeAlias = str | int | Sequence[int] | None
 
 MAX_CHUNK_BYTES = 1 * GiB
 MAX_CHUNKS = 100_000_000
 _TARGET_BYTES = 1 * MiB
-_TARGET_BYTES_WITH_BLANKS = 16 * KiB
 _WHOLE_FRAME_BYTES = 64 * MiB
 _ALIGN_BYTES = 16 * MiB
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grid:
     """A regular grid of chunks over a dataset.
 
@@ -37,6 +36,8 @@ class Grid:
     chunk: Shape
     nav_dims: int
     dtype: DType
+    absent: Array | None = None
+    """For each band, how many of its positions are blank or unselected."""
 
     @cached_property
     def counts(self) -> Shape:
@@ -76,7 +77,7 @@ class Grid:
         return run if run_bytes <= _ALIGN_BYTES else 1
 
     def locate(self, frames: Frames) -> tuple[Array, Array, Array]:
-        """For each frame: its band, its slot, and how many positions that band has."""
+        """For each frame: its band, its slot, and how many frames that band will get."""
         band, slot, size = np.zeros_like(frames), np.zeros_like(frames), np.ones_like(frames)
         for axis in range(self.nav_dims):
             length, chunk = self.shape[axis], self.chunk[axis]
@@ -85,7 +86,7 @@ class Grid:
             band = band * self.counts[axis] + cell
             slot = slot * chunk + offset
             size *= np.minimum(chunk, length - cell * chunk)
-        return band, slot, size
+        return band, slot, size if self.absent is None else size - self.absent[band]
 
     def cut(self, data: Array) -> Array:
         """Whole frames as (frames, pieces, piece size), padded at ragged edges."""
@@ -154,7 +155,10 @@ def choose_grid(meta: Meta, chunks: ChunkSpec, axis: int | None, writer: str) ->
             f"{format_size(grid.chunk_bytes)}, but the limits are {MAX_CHUNKS:,} chunks and "
             f"{format_size(MAX_CHUNK_BYTES)} a chunk. Choose other chunks."
         )
-    return grid
+    if meta.missing is None:
+        return grid
+    absent = np.bincount(grid.locate(np.flatnonzero(meta.missing))[0], minlength=grid.bands)
+    return replace(grid, absent=absent.astype(np.int32))
 
 
 def _is_length(value: object) -> bool:
@@ -166,11 +170,7 @@ def _target_bytes(meta: Meta, size: str | None, axis: int | None) -> int:
         return parse_size(size, "chunks")
     if axis is not None:
         return _TARGET_BYTES
-    # Readers cannot tell when a chunk with a blank in it is complete, so keep such chunks few.
-    at_stake = (meta.positions - meta.frame_count) * _TARGET_BYTES
-    few = at_stake <= meta.positions * meta.frame_bytes / 4
-    target = _TARGET_BYTES if few else _TARGET_BYTES_WITH_BLANKS
-    return max(target, min(meta.frame_bytes, _WHOLE_FRAME_BYTES))
+    return max(_TARGET_BYTES, min(meta.frame_bytes, _WHOLE_FRAME_BYTES))
 
 
 def _slab(shape: Shape, axis: int, thickness: int) -> Shape:

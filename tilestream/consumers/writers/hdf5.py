@@ -125,7 +125,6 @@ class WriteHDF5(ChunkedWriter):
             self._stream.check()
 
     def _finish(self, blank: NDArray[np.bool_]) -> None:
-        super()._finish(blank)
         if blank.any():
             name = f"{_name(self._array)}_blank"
             self._array.parent[name] = blank.reshape(self._meta.nav_shape)

@@ -68,7 +68,7 @@ class Output:
                 remedy = "Free some space, or write elsewhere"
             else:
                 problem = "the file system refused"
-                remedy = "Check that its folder is writable, from every node that runs the job"
+                remedy = "Check that its folder exists and is writable"
             raise JobError(f"Cannot write {self.path}: {problem} ({error}). {remedy}.") from error
 
     def begin(self) -> Path:

@@ -55,7 +55,6 @@ class WriteZarr(ChunkedWriter):
             write_file(self._draft / ".".join(map(str, ["c", *cell])), data)
 
     def _finish(self, blank: NDArray[np.bool_]) -> None:
-        super()._finish(blank)
         meta = self._meta
         document = {
             "zarr_format": 3,
