@@ -19,6 +19,9 @@ ARRAYS = {
     "fortran": lambda: da.from_array(np.asfortranarray(DATA), (2, 2, 8, 3)),
     "transposed": lambda: da.from_array(DATA.T.copy(), 3).T,
     "big-endian": lambda: da.from_array(DATA.astype(">u2"), 4),
+    "with a shared step": lambda: (x := da.from_array(DATA, 3)) + x.max(0) - x.max(0)[None] * 1,
+    "overlapped": lambda: da.from_array(DATA, 3).map_overlap(np.copy, 1, boundary="none"),
+    "persisted": lambda: (da.from_array(DATA, 3) + 0).persist(scheduler="sync"),
     "computed": lambda: (da.from_array(DATA[::-1] + 1, 4) - 1)[::-1].rechunk((1, 3, 8, 7)),
 }
 
@@ -51,6 +54,11 @@ def test_a_part_ships_only_its_own_blocks():
     data = noise((400, 32, 32))
     part = open_source(da.from_array(data, (2, 32, 32)) + 1).part(np.arange(4), whole((32, 32)))
     assert len(pickle.dumps(part)) < data.nbytes / 20
+
+
+def test_only_arrays_in_memory_ship_pixels():
+    assert open_source(da.from_array(noise((8, 256, 256)), (2, 256, 256)) + 1).ships_pixels
+    assert not open_source(da.ones((8, 256, 256), chunks=(2, 256, 256)) + 1).ships_pixels
 
 
 def fail(block):

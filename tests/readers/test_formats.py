@@ -63,6 +63,7 @@ def test_files_of_different_layouts_join_along_the_first_axis(tmp_path):
         ("a.npy", {"format": "jpeg"}, "'jpeg' is unknown.*npy"),
         ("a.npy", {"key": "data"}, "a.npy.* no option 'key'"),
         ("a.npy", {"nav_shpae": (2, 2)}, "no option 'nav_shpae'"),
+        ("a.npy", {"dtype": "u1", "sig_shape": (1, 1)}, "no option 'dtype'"),
         ("a.npy", {"format": "mib"}, "a.npy has no Merlin"),
         ("*.npy", {}, r"b.npy holds float32.*a.npy holds uint16"),
         ("a.*", {}, "a.tif is tiff"),

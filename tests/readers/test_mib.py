@@ -8,7 +8,7 @@ import pytest
 
 from tests.readers.builders import write_hdr, write_mib
 from tests.readers.checks import assert_reads, noise, read
-from tilestream.core.errors import SourceError
+from tilestream.core.errors import SourceError, TilestreamWarning
 from tilestream.readers.formats import open_source
 
 DTYPES = {1: "u1", 6: "u1", 12: "u2", 24: "u4"}
@@ -74,7 +74,9 @@ def test_any_file_opens_the_whole_acquisition(tmp_path, many, name):
 
 
 def test_a_list_is_just_those_files(tmp_path, many):
-    source = open_source([tmp_path / f"scan [a]_7{number}.mib" for number in (1, 2, 9, 5)])
+    assert_reads(open_source([tmp_path / "scan [a]_71.mib"]), many[:2])
+    with pytest.warns(TilestreamWarning, match="starts with frame 17"):
+        source = open_source([tmp_path / f"scan [a]_7{number}.mib" for number in (1, 2, 9, 5)])
     assert_reads(source, many[[0, 1, 2, 3, 16, 17, 8, 9]])
     assert source.scan_shape is None
 

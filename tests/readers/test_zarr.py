@@ -49,9 +49,10 @@ def test_encodings(tmp_path, name, chunks):
 
 @pytest.mark.parametrize("sig_dims", [1, 2, 3, 4])
 @pytest.mark.parametrize("zipped", [False, True])
-def test_any_frame_from_a_folder_or_archive(tmp_path, sig_dims, zipped):
+@pytest.mark.parametrize("options", [V2, V2 | {"order": "F"}, {"shards": (3, 6, 8, 8)}])
+def test_any_frame_from_a_folder_or_archive(tmp_path, sig_dims, zipped, options):
     data = DATA.astype(">f4")
-    path = write(tmp_path / "a.zarr", data, (3, 3, 4, 4), **V2)
+    path = write(tmp_path / "a.zarr", data, (3, 3, 4, 4), **options)
     if zipped:
         path = shutil.make_archive(path, "zip", path)
     assert_reads(open_source(path, sig_dims=sig_dims), data, rounds=4)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import pickle
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import cloudpickle  # type: ignore[import-untyped]
 import dask
 import numpy as np
 from dask._task_spec import convert_legacy_graph
@@ -16,7 +18,7 @@ from dask._task_spec import convert_legacy_graph
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, Frames, Shape
 from tilestream.readers.blocks import Grid, Piece, assemble
-from tilestream.readers.source import Read, Source, default_sig_dims
+from tilestream.readers.source import Chunks, Read, Source, default_sig_dims
 
 Graph: TypeAlias = Mapping[Any, Any]
 
@@ -38,17 +40,18 @@ def open_source(array: Any, *, sig_dims: int | None = None) -> Source:
         shape=shape,
         sig_dims=default_sig_dims(shape) if sig_dims is None else sig_dims,
         dtype=array.dtype.newbyteorder("="),
-        chunks=tuple(_declared(along) for along in lengths),
+        chunks=tuple(_compact(tuple(filter(None, along))) for along in lengths),
         storage={"format": "dask"},
         graph=convert_legacy_graph(dict(array.__dask_graph__())),
         token=array.name,
-        edges=tuple(np.cumsum((0, *along)) for along in lengths),
+        lengths=tuple(map(_compact, lengths)),
     )
 
 
-def _declared(lengths: Shape) -> int | Shape:
-    filled = tuple(filter(None, lengths))
-    return filled[0] if len(set(filled)) == 1 else filled
+def _compact(lengths: Shape) -> int | Shape:
+    """One number where the blocks are regular, so that a part's size does not follow theirs."""
+    regular = lengths and len(set(lengths[:-1])) <= 1 and 0 < lengths[-1] <= lengths[0]
+    return lengths[0] if regular else lengths
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,11 +60,35 @@ class DaskSource(Source):
 
     graph: Graph
     token: str
-    edges: tuple[Array, ...]
+    lengths: Chunks
+    """As `chunks`, but with the empty blocks, which have their place among the keys."""
+
+    @cached_property
+    def edges(self) -> list[Array]:
+        return [
+            np.append(np.arange(0, end, step), end)
+            if isinstance(step, int)
+            else np.cumsum((0, *step))
+            for end, step in zip(self.shape, self.lengths, strict=True)
+        ]
 
     @property
     def shipped(self) -> bool:
         return True
+
+    @cached_property
+    def ships_pixels(self) -> bool:
+        """Whether parts are about as big as their frames, judging by three blocks' tasks."""
+        found: list[pickle.PickleBuffer] = []
+        blocks = [tuple((len(e) - 2) * half // 2 for e in self.edges) for half in range(3)]
+        tasks = _cull(self.graph, [(self.token, *block) for block in blocks], ())
+        try:
+            size = len(cloudpickle.dumps(tasks, protocol=5, buffer_callback=found.append))
+        except Exception:  # shipping reports it, and an inline engine has no need to pickle
+            return True
+        size += sum(buffer.raw().nbytes for buffer in found)
+        pixels = math.prod(int(np.diff(edges).max()) for edges in self.edges)
+        return size > pixels * self.dtype.itemsize / 8
 
     @cached_property
     def _users(self) -> Counter[Any]:

@@ -33,7 +33,7 @@ class Format:
     sidecars: tuple[str, ...] = ()
     """Suffixes of files that describe the data. In a folder, data files come before them."""
     set_opener: str | Callable[..., Source] | None = None
-    """Opens a list of paths, where that is more than joining what each one holds."""
+    """`set_opener(paths, name, *, options...)`, where a list is more than its files joined."""
 
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nx", ".nx5", ".cxi", ".hspy", ".emd")
@@ -97,11 +97,9 @@ def open_source(
                     f"{paths[0]} is {format}, but {path} is {other}. Open files of one format."
                 )
     chosen, title = _format(format), f"{paths[0]}: format {format!r}"
-    if len(paths) == 1:
-        with blaming(paths[0], format):
-            return _bound(chosen.opener, title, options)(Path(paths[0]))
-    name = f"{paths[0]} and {len(paths) - 1} more"
-    if chosen.set_opener:
+    name = f"{paths[0]} and {len(paths) - 1} more" if len(paths) > 1 else paths[0]
+    one_file = given is not source and os.path.isfile(os.path.expanduser(source))
+    if chosen.set_opener and not one_file:
         with blaming(name, format):
             return _bound(chosen.set_opener, title, options)([*map(Path, paths)], name)
     parts = _open_each(paths, format, _bound(chosen.opener, title, options))
@@ -191,12 +189,12 @@ def _by_suffix(path: str, formats: Mapping[str, Format] = FORMATS) -> str | None
 
 
 def _detect(path: str, options: Mapping[str, Any]) -> str:
-    if "dtype" in options or "bits" in options:
-        return "raw"
     if os.path.isdir(path) and _is_zarr(path):
         return "zarr"
     if name := _by_suffix(path) or _by_suffix(path, _plugins()):
         return name
+    if "dtype" in options or "bits" in options:
+        return "raw"
     file = Stamp.of(path)
     for name, each in (FORMATS | _plugins()).items():
         if any(file.read(len(mark), offset) == mark for offset, mark in each.magic):

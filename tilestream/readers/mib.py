@@ -2,12 +2,13 @@
 
 import itertools
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from string import digits
 from typing import Any
 
-from tilestream.core.errors import SourceError
+from tilestream.core.errors import SourceError, TilestreamWarning
 from tilestream.core.shapes import Shape
 from tilestream.readers.concat import concatenate
 from tilestream.readers.files import Stamp, blaming
@@ -57,6 +58,13 @@ def open_set(paths: Sequence[Path], name: str, *, partial: bool = False) -> Sour
             groups[-1].append(piece)
         else:
             groups.append([piece])
+    if stray := next((pieces[0] for pieces in groups if pieces[0][1].number != 1), None):
+        warnings.warn(
+            f"{stray[0].file.path} starts with frame {stray[1].number}, and the frames before it "
+            "are not among the files opened. Later frames move up to take their positions.",
+            TilestreamWarning,
+            stacklevel=2,
+        )
     sources = []
     for pieces in groups:
         first = Path(pieces[0][0].file.path)

@@ -45,7 +45,9 @@ def open_source(
         fields = saved_fields(store.attributes(node).get(KEY), name, shape, sig_dims, default)
         fields.setdefault("metadata", metadata)
         objects = _objects(store, node, stored, shape, shard)
-    encoding = parse_encoding(stored, dtype) if path.is_dir() else None
+    encoding = parse_encoding(stored, dtype)
+    if encoding and encoding.sharding and not path.is_dir():
+        encoding = None  # a ZIP member cannot be read in parts
     if "blank" not in fields and unwritten == "blank" and 0 < fields["sig_dims"] <= len(shape):
         fields["blank"] = _blank(name, objects, encoding, shape, fields["sig_dims"])
     storage = {"format": "zarr", "key": f"/{node}", "codec": codecs, "other_arrays": others}

@@ -13,7 +13,7 @@ from tilestream.readers.hyperspy import describe_signal
 from tilestream.readers.zarr.store import Store
 
 _NUMERIC = re.compile(r"[<>|=][buifc]\d+|bool|(u?int|float|complex)\d+")
-_HYPERSPY = re.compile(r"Experiments/[^/]+/data")
+_HYPERSPY = re.compile(r"(.*/)?Experiments/[^/]+/data")
 
 
 def find_array(store: Store, key: str | None) -> tuple[str, list[str]]:

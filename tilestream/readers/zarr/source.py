@@ -1,6 +1,8 @@
 """Reading a Zarr array's chunks: directly where they are understood, else through zarr."""
 
+import math
 import os
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -88,19 +90,33 @@ class ZarrSource(Source):
     @contextmanager
     def reading(self) -> Iterator[Read]:
         self.stamp.check()
-        if self.encoding:
-            grid = Grid.regular(self.shape, self.chunk, self.sig_dims)
-            yield partial(self._read, grid, self._direct(self.encoding))
-        else:
-            grid = Grid.regular(self.shape, self.objects.shape, self.sig_dims)
+        chunk = self.chunk if self.encoding else self.objects.shape
+        grid = Grid.regular(self.shape, chunk, self.sig_dims)
+        if not self.encoding:
             with open_array(self.store, self.node, self.zarr_format) as array:
                 yield partial(self._read_through, grid, array)
+        elif self._zipped:
+            with blaming(self.store, "ZIP"):
+                archive = zipfile.ZipFile(self.store)
+            with archive:
+                load = self._direct(self.encoding, partial(self._member, archive))
+                yield partial(self._read, grid, load)
+        else:
+            yield partial(self._read, grid, self._direct(self.encoding, self.objects.read))
         self.stamp.check()
+
+    @property
+    def _zipped(self) -> bool:
+        return self.stamp.path == self.store
+
+    def _member(self, archive: zipfile.ZipFile, index: Shape, *_: object) -> bytes:
+        with archive.open(self.objects.path(index)[len(self.store) + 1 :]) as member:
+            return member.read(2 * math.prod(self.chunk) * self.dtype.itemsize + 4096)
 
     def _read(self, grid: Grid, load: Load, frames: Frames, sig: Box) -> Array:
         return assemble(grid.pieces(frames, sig), len(frames), sig, self.dtype, load)
 
-    def _direct(self, encoding: Encoding) -> Load:
+    def _direct(self, encoding: Encoding, fetch: Callable[..., bytes]) -> Load:
         objects, sharding = self.objects, encoding.sharding
         table = lru_cache(maxsize=64)(objects.table)
 
@@ -115,7 +131,7 @@ class ZarrSource(Source):
             padded = piece.shape != self.chunk
             out = np.empty(self.chunk, self.dtype) if target is None or padded else target
             try:
-                encoding.decode(objects.read(index, start, size), out)
+                encoding.decode(fetch(index, start, size), out)
             except Exception:
                 with blaming(objects.path(index), "a Zarr chunk"):
                     raise
@@ -126,7 +142,7 @@ class ZarrSource(Source):
     def _read_through(self, grid: Grid, array: Any, frames: Frames, sig: Box) -> Array:
         """One call a file, for just the rows and columns of it that are wanted."""
         out = np.empty((len(frames), *(part.stop - part.start for part in sig)), self.dtype)
-        nav_dims, zipped = len(self.nav_shape), self.stamp.path == self.store
+        nav_dims = len(self.nav_shape)
         for piece in grid.pieces(frames, sig):
             origin = np.multiply(piece.block, self.objects.shape)
             if piece.positions is None:
@@ -140,7 +156,7 @@ class ZarrSource(Source):
             with blaming(path, "a Zarr chunk"):
                 block = array[selection]
                 # zarr reads a chunk that has vanished as the fill value.
-                if not zipped and self.objects.versions[piece.block]:
+                if not self._zipped and self.objects.versions[piece.block]:
                     self.objects.check(piece.block, os.stat(path))
             out[piece.rows, *piece.outside] = block[picks].reshape(-1, *block.shape[nav_dims:])
         return out
