@@ -1,5 +1,6 @@
 """Elements from bit planes: every element's lowest bit, packed low bit first, then the next."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -24,9 +25,8 @@ def _zip(emit: Emitter, first: Any, second: Any, width: int, half: int) -> Any:
     return emit.pick(first, second, lanes)
 
 
-@operation
-def _bits_to_bytes(emit: Emitter, dst: Any, src: Any, start: Any, count: Any) -> None:
-    """Turn eight bit planes into the byte plane at the same place, 256 elements at a time."""
+def _transpose(size: int, emit: Emitter, dst: Any, src: Any, start: Any, count: Any) -> None:
+    """Turn eight bit planes into elements of `size` bytes at the same place, 256 at a time."""
     build = emit.builder
     stride = build.lshr(count, I64(3))
     with cgutils.for_range(build, build.lshr(build.add(count, I64(255)), I64(8))) as loop:
@@ -53,12 +53,17 @@ def _bits_to_bytes(emit: Emitter, dst: Any, src: Any, start: Any, count: Any) ->
                 ]
                 for left, right in zip(runs[::2], runs[1::2], strict=True)
             ]
-        to = build.add(start, build.shl(loop.index, I64(8)))
+        to = build.add(start, build.mul(loop.index, I64(256 * size)))
         for pair in range(0, 8, 2):
             for lane in (0, 16):
                 lanes = [side + lane + index for side in (0, 32) for index in range(16)]
                 joined = emit.pick(runs[0][pair], runs[0][pair + 1], lanes)
-                emit.store(dst, build.add(to, I64(16 * pair + 8 * lane)), joined)
+                if size > 1:
+                    joined = build.zext(joined, ir.VectorType(ir.IntType(8 * size), 32))
+                emit.store(dst, build.add(to, I64((16 * pair + 8 * lane) * size)), joined)
+
+
+_to_bytes, _to_16_bits, _to_32_bits = (operation(partial(_transpose, n)) for n in (1, 2, 4))
 
 
 @operation
@@ -72,21 +77,26 @@ def _any_bit(emit: Emitter, src: Any, at: Any) -> Any:
     return build.zext(build.icmp_unsigned("!=", build.bitcast(merged, whole), whole(0)), I64)
 
 
-@helper
+@helper()
 def unshuffle_bits(dst: Bytes, planes: Bytes, spare: Bytes, count: int, size: int) -> None:
     """Write `count` elements of `size` bytes. `count` is a multiple of 8.
 
     `planes` and `spare` must each have `SLACK` bytes beyond the elements.
     """
     used = size
-    if size in (2, 4) and count & 127 == 0:
+    if (size == 2 or size == 4) and count & 255 == 0:
         # Counting detectors leave the high planes empty.
         top = count * size
         while top > count and not _any_bit(planes, top - 128):
             top -= 128
         used = 1 if top <= count else 2 if top <= 2 * count else size
-    plane = 0
-    while plane < used:
-        _bits_to_bytes(spare, planes, plane * count, count)
-        plane += 1
-    weave(dst, spare, count, size, used)
+    if used == 1 and size == 2:
+        _to_16_bits(dst, planes, 0, count)
+    elif used == 1 and size == 4:
+        _to_32_bits(dst, planes, 0, count)
+    else:
+        plane = 0
+        while plane < used:
+            _to_bytes(spare, planes, plane * count, count)
+            plane += 1
+        weave(dst, spare, count, size, used)

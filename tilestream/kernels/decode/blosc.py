@@ -8,7 +8,7 @@ from tilestream.kernels.decode.stage import DAMAGED, Bytes, Numbers, decoder, he
 _BYTE_SHUFFLED, _STORED, _BIT_SHUFFLED, _UNKNOWN, _UNSPLIT = 1, 2, 4, 8, 16
 
 
-@helper
+@helper()
 def _unpack(stage: Numbers, src: Bytes, at: int, dst: Bytes, splits: int, spare: Bytes) -> bool:
     """Fill `dst` from the streams of one block."""
     to, length = 0, len(dst) // splits

@@ -30,27 +30,25 @@ def _weaver(size: int, used: int) -> Callable[..., int]:
     return operation(weave)
 
 
-_weave_1_of_2, _weave_2, _weave_8 = _weaver(2, 1), _weaver(2, 2), _weaver(8, 8)
-_weave_1_of_4, _weave_2_of_4, _weave_4 = _weaver(4, 1), _weaver(4, 2), _weaver(4, 4)
+_weave_2, _weave_4, _weave_8 = _weaver(2, 2), _weaver(4, 4), _weaver(8, 8)
+_weave_2_of_4 = _weaver(4, 2)
 
 
-@helper
+@helper()
 def weave(dst: Bytes, src: Bytes, count: int, size: int, used: int) -> None:
     """Write `count` elements of `size` bytes.
 
-    Where `size` is 2 or 4 and `count` a multiple of 32, `used` may be a lower power of two: the
-    planes from there on are then taken as zero, unread.
+    Where `size` is 4 and `count` a multiple of 32, `used` may be 2 rather than `size`: the two high
+    planes are then taken as zero, unread.
     """
     done = 0
     if size == 1:
         copy(dst, 0, src, 0, count)
         done = count
     elif size == 2:
-        done = _weave_1_of_2(dst, src, count) if used == 1 else _weave_2(dst, src, count)
-    elif size == 4 and used < 4:
-        done = _weave_1_of_4(dst, src, count) if used == 1 else _weave_2_of_4(dst, src, count)
+        done = _weave_2(dst, src, count)
     elif size == 4:
-        done = _weave_4(dst, src, count)
+        done = _weave_2_of_4(dst, src, count) if used == 2 else _weave_4(dst, src, count)
     elif size == 8:
         done = _weave_8(dst, src, count)
     while done < count:

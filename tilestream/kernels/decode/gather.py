@@ -23,7 +23,7 @@ _pread = types.ExternalFunction(
 )
 
 
-@helper
+@helper()
 def _read(descriptor: int, buffer: Bytes, size: int, offset: int) -> bool:
     done = 0
     while done < size:
@@ -34,13 +34,13 @@ def _read(descriptor: int, buffer: Bytes, size: int, offset: int) -> bool:
     return True
 
 
-@helper
+@helper()
 def _reach(chunks: Numbers, first: int) -> int:
     """Where in the file to end a read that starts with this chunk."""
     start = chunks[first, 0]
     stop: int = start + chunks[first, 1]
     later = first + 1
-    while later < len(chunks):
+    while later < len(chunks) and chunks[later, 3] == chunks[first, 3]:
         offset, size = chunks[later, 0], chunks[later, 1]
         if offset < stop or offset > stop + _GAP or offset + size > start + READ_BYTES:
             break
@@ -48,7 +48,7 @@ def _reach(chunks: Numbers, first: int) -> int:
     return stop
 
 
-@helper
+@helper()
 def _decode(
     stages: Numbers, skipped: int, src: Bytes, dst: Bytes, wanted: Bytes, work: Bytes
 ) -> int:
@@ -70,7 +70,13 @@ def _decode(
     return length
 
 
-@helper
+@kernel(_nrt=False, no_cfunc_wrapper=True)
+def decoded_length(stages: Numbers, skipped: int, src: Bytes, dst: Bytes, work: Bytes) -> int:
+    """Decode one whole chunk."""
+    return _decode(stages, skipped, src, dst, work[:0], work)
+
+
+@helper()
 def _copy_box(out: Bytes, to: int, src: Bytes, at: int, part: Numbers, strides: Numbers) -> None:
     """Copy `part[2]` bytes a row, from `part[3]` rows a plane, of as many planes as follow."""
     width, rows, src_step, out_step = part[2], part[3], strides[0, 0], strides[1, 0]
@@ -109,7 +115,6 @@ def _copy_box(out: Bytes, to: int, src: Bytes, at: int, part: Numbers, strides: 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
 def gather(
-    descriptor: int,
     chunks: Numbers,
     stages: Numbers,
     groups: Numbers,
@@ -127,18 +132,18 @@ def gather(
 ) -> int:
     """Fill `out`. Gives 0, or k for a damaged and -k for an unreadable chunk, counting from 1.
 
-    Frames `groups[g]` to `groups[g + 1]` share their chunks, one for each of `parts`; `chunks` lists
-    them in that order, as (file offset, stored size, skipped stages). A frame starts at byte
-    `sources[i]` of each chunk, where it takes `frame_bytes`, and at `targets[i]` of `out`. A part is
-    (offset in the chunk's frame, offset in the output's, bytes a row, counts of each outer axis,
-    innermost first), and `strides` has those axes' steps in the chunk and in `out`.
+    Frames `groups[g]` to `groups[g + 1]` share their chunks, one for each of `parts`. `chunks`
+    lists them in that order, as (file offset, stored size, skipped stages, descriptor). Frame i
+    starts at byte `sources[i]` of each chunk, where it takes `frame_bytes`, and at `targets[i]` of
+    `out`. A part is (offset in the chunk's frame, offset in the output's, bytes a row, counts of
+    each outer axis, innermost first). `strides` has those axes' steps in the chunk and in `out`.
 
-    `empty` is the chunk that stands for those of size 0. Without a descriptor, `window` already
-    holds the chunks, and their offsets refer to it.
+    `empty` is the chunk that stands for those of size 0. With a descriptor of -1, `window` already
+    holds the chunk, and its offset refers to that.
     """
     chunk_bytes = len(empty)
     batch = len(decoded) // chunk_bytes
-    start, stop = 0, len(window) if descriptor < 0 else 0
+    loaded, start, stop = -1, 0, len(window)
     group = first = 0
     while group < len(groups) - 1:
         head, tail = groups[group], groups[group + 1]
@@ -155,6 +160,7 @@ def gather(
         while part < last:
             task = group * len(parts) + part
             offset, size, skipped = chunks[task, 0], chunks[task, 1], chunks[task, 2]
+            descriptor = chunks[task, 3]
             to = targets[head] + parts[0, 1] if straight else (part - first) * chunk_bytes
             dst = out[to : to + chunk_bytes] if straight else decoded[to : to + chunk_bytes]
             flags = wanted[:0] if straight or chunk_bytes < 16 * GRANULE else wanted
@@ -175,8 +181,8 @@ def gather(
                 if not _read(descriptor, dst, size, offset):
                     return -task - 1
             else:
-                if offset < start or offset + size > stop:
-                    start, stop = offset, _reach(chunks, task)
+                if descriptor != loaded or offset < start or offset + size > stop:
+                    loaded, start, stop = descriptor, offset, _reach(chunks, task)
                     if not _read(descriptor, window, stop - start, start):
                         return -task - 1
                 src = window[offset - start : offset - start + size]

@@ -1,6 +1,6 @@
-"""One block of the LZ4 format."""
+"""One block of the LZ4 format. On bit planes this beats the library, which wins elsewhere."""
 
-from tilestream.kernels.decode.matches import repeat
+from tilestream.kernels.decode.matches import REACH, is_short, repeat, repeat_short
 from tilestream.kernels.decode.memory import byte, copy, little16, move16, move32
 from tilestream.kernels.decode.stage import DAMAGED, Bytes, Numbers, decoder
 
@@ -12,31 +12,40 @@ def lz4_block(stage: Numbers, src: Bytes, dst: Bytes, wanted: Bytes, scratch: By
         token = byte(src, at)
         at += 1
         literals, length = token >> 4, (token & 15) + 4
-        if literals < 15 and at + 16 <= end and to + 16 <= room:
+        if literals < 15 and at < end - 16 and 0 < to < room - 16 - REACH:
+            # The usual sequence, far from all ends: one branch decides all.
             move16(dst, to, src, at)
             at, to = at + literals, to + literals
+            distance = little16(src, at)
+            extended = (length + 13) >> 5
+            more = byte(src, at + 2) & -extended
+            at, length = at + 2 + extended, length + more
+            if is_short(to, distance, length):
+                repeat_short(dst, to, distance)
+                to += length
+                continue
         else:
             more = 255 if literals == 15 else 0
             while more == 255 and at < end:
                 more = byte(src, at)
                 at, literals = at + 1, literals + more
-            if literals > end - at or literals > room - to:
+            if literals <= 64 and at + 64 <= end and to + 64 <= room:
+                move32(dst, to, src, at)
+                move32(dst, to + 32, src, at + 32)
+            elif literals <= end - at and literals <= room - to:
+                copy(dst, to, src, at, literals)
+            else:
                 return DAMAGED
-            copy(dst, to, src, at, literals)
             at, to = at + literals, to + literals
             if at + 2 > end:
                 return to if at == end else DAMAGED
-        distance = little16(src, at)
-        at += 2
-        more = 255 if length == 19 else 0
+            distance, more = little16(src, at), 255 if length == 19 else 0
+            at += 2
         while more == 255 and at < end:
             more = byte(src, at)
             at, length = at + 1, length + more
         if distance > to or distance == 0 or length > room - to:
             return DAMAGED
-        if length <= min(distance, 32) and to + 32 <= room:
-            move32(dst, to, dst, to - distance)
-        else:
-            repeat(dst, to, distance, length)
+        repeat(dst, to, distance, length)
         to += length
     return DAMAGED

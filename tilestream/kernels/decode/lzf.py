@@ -40,7 +40,7 @@ def lzf(stage: Numbers, src: Bytes, dst: Bytes, wanted: Bytes, scratch: Bytes) -
                 at += 2
             if distance > to or length > room - to:
                 return DAMAGED
-            if length <= min(distance, 32) and to + 32 <= room:
+            if length <= distance and length <= 32 and to + 32 <= room:
                 move32(dst, to, dst, to - distance)
             else:
                 repeat(dst, to, distance, length)

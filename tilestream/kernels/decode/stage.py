@@ -10,7 +10,7 @@ and `scratch`. It may leave out the parts of `dst` that are not wanted.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
@@ -19,7 +19,6 @@ from numba import types
 from numpy.typing import NDArray
 
 from tilestream.kernels.decode.memory import I64, Emitter, byte, operation
-from tilestream.kernels.jit import kernel
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Numbers: TypeAlias = NDArray[np.int64]
@@ -32,14 +31,22 @@ SLACK = 512
 
 BYTES, NUMBERS = types.uint8[::1], types.int64[::1]
 
-# These never allocate. Without reference counts, a slice costs nothing.
-helper = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Nothing here allocates. Without reference counts, a slice costs nothing.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def helper(**options: Any) -> Callable[[F], F]:
+    """For a function that only kernels call. It is cached as a part of them."""
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Callable[[F], F], numba.njit(**_OPTIONS, **bare, **options))
 
 
 def decoder(function: Callable[[Numbers, Bytes, Bytes, Bytes, Bytes], int]) -> int:
     """Compile a decoder, and give its address."""
     signature = types.int64(NUMBERS, BYTES, BYTES, BYTES, BYTES)
-    compiled = numba.cfunc(signature, cache=True, error_model="numpy", _nrt=False)(function)
+    compiled = numba.cfunc(signature, cache=True, **_OPTIONS)(function)
     _ALIVE.append(compiled)
     return int(compiled.address)
 
@@ -56,7 +63,7 @@ def run(emit: Emitter, stage: Any, *buffers: Any) -> Any:
     return build.call(build.inttoptr(function, kind.as_pointer()), (stage, *buffers))
 
 
-@helper
+@helper()
 def is_wanted(wanted: Bytes, start: int, stop: int) -> bool:
     granule = start // GRANULE
     while granule * GRANULE < stop:

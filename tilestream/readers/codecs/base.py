@@ -23,11 +23,16 @@ class Codec(ABC):
         return type(self).__name__.lower()
 
 
-def library_stage(stack: ExitStack, module: str, create: str, decode: str, free: str) -> list[int]:
-    """A function of the C library that an extension module links to, and a context for it."""
+def c_function(module: str, name: str) -> int:
+    """The address of a public function of the C library that an extension module links to."""
     library = ctypes.CDLL(importlib.import_module(module).__file__)
-    context = ctypes.CFUNCTYPE(ctypes.c_void_p)((create, library))()
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+def with_context(stack: ExitStack, module: str, create: str, decode: str, free: str) -> list[int]:
+    """The address of such a function, and a context for it that `stack` frees."""
+    context = ctypes.CFUNCTYPE(ctypes.c_void_p)(c_function(module, create))()
     if not context:
         raise MemoryError(create)
-    stack.callback(library[free], ctypes.c_void_p(context))
-    return [ctypes.cast(library[decode], ctypes.c_void_p).value or 0, context]
+    stack.callback(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(c_function(module, free)), context)
+    return [c_function(module, decode), context]

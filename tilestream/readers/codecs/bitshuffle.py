@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tilestream.readers.codecs.base import Codec
+from tilestream.readers.codecs.lz4 import block_stage
 from tilestream.readers.codecs.zstd import Zstd
 
 PLAIN, LZ4, ZSTD = 0, 2, 3
@@ -31,9 +32,7 @@ class Bitshuffle(Codec):
         if self.compression == ZSTD:
             return Zstd().stage(stack)
         if self.compression == LZ4:
-            from tilestream.kernels.decode.lz4 import lz4_block
-
-            return [lz4_block]
+            return block_stage(bit_planes=True)
         from tilestream.kernels.decode.stored import stored
 
         return [stored]

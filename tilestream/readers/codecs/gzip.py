@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from tilestream.readers.codecs.base import Codec, library_stage
+from tilestream.readers.codecs.base import Codec, with_context
 
 
 @dataclass(frozen=True)
@@ -16,4 +16,4 @@ class Gzip(Codec):
             "libdeflate_zlib_decompress",
             "libdeflate_free_decompressor",
         )
-        return [deflate, *library_stage(stack, "imagecodecs._deflate", *functions)]
+        return [deflate, *with_context(stack, "imagecodecs._deflate", *functions)]

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from tilestream.readers.codecs.base import Codec, library_stage
+from tilestream.readers.codecs.base import Codec, with_context
 
 
 @dataclass(frozen=True)
@@ -12,4 +12,4 @@ class Zstd(Codec):
         from tilestream.kernels.decode.libraries import zstd
 
         functions = "ZSTD_createDCtx", "ZSTD_decompressDCtx", "ZSTD_freeDCtx"
-        return [zstd, *library_stage(stack, "imagecodecs._zstd", *functions)]
+        return [zstd, *with_context(stack, "imagecodecs._zstd", *functions)]

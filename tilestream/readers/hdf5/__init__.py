@@ -44,11 +44,16 @@ def open_source(
         describer.warn()
         needed = tuple(files.seen)
         survey = survey or Survey(files, root, "/", brief=True)
-        storage = {"format": "hdf5", "key": key, "other_arrays": survey.listing(but=node)}
-        fields = {
+        storage = {
+            **source.storage,
+            "format": "hdf5",
+            "key": key,
+            "other_arrays": survey.listing(but=node),
+        }
+        fields: dict[str, Any] = {
             "name": str(path),
             "files": needed,
-            "storage": {**source.storage, **storage},
+            "storage": storage,
         }
         fields |= _from_instrument(files, root, key, node, source, metadata)
         fields |= _from_writer(files, node, source)
@@ -109,7 +114,7 @@ def _from_instrument(
 
 
 def _from_writer(files: Files, node: Node, source: Source) -> dict[str, Any]:
-    """What `WriteHDF5` recorded, as far as it still fits: another tool may have resized the data."""
+    """What `WriteHDF5` recorded, as far as it fits: another tool may have resized the data."""
     fields: dict[str, Any] = {}
     if (version := attribute(node, "tilestream_format_version")) is not None:
         check_version(version, str(node))
@@ -126,4 +131,5 @@ def _from_writer(files: Files, node: Node, source: Source) -> dict[str, Any]:
                 blank = blank.reshape(source.frame_count, -1).all(axis=1)
             blank = blank.repeat(source.frame_count // len(blank))
             fields["blank"] = blank if source.blank is None else blank | source.blank
+            fields["blanks_declared"] = bool((fields["blank"] == blank).all())
     return fields

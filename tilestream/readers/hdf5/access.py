@@ -4,6 +4,7 @@ import errno
 import os
 import posixpath
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -70,6 +71,11 @@ class Node(NamedTuple):
     def is_dataset(self) -> bool:
         return isinstance(self.item, h5py.Dataset)
 
+    @property
+    def address(self) -> int:
+        """Of its header, which tells it from the file's other objects."""
+        return int(h5py.h5g.get_objinfo(self.item.id).objno[0])
+
     def names(self) -> list[str]:
         return [text(name) for name in self.item.id] if self.is_group else []
 
@@ -90,6 +96,8 @@ class Files:
         self._outer = outer
         self._roots: dict[str, Node] = {}
         self.seen: dict[str, Stamp] = outer.seen if outer else {}
+        # Opening a virtual dataset can take long, but opening it again does not while it is held.
+        self._held: deque[Any] = outer._held if outer else deque(maxlen=8)
 
     def __enter__(self) -> Self:
         return self
@@ -137,7 +145,9 @@ class Files:
                     raise BrokenLink(f"{node.file.path} has no {where}. Check the name or link.")
                 kind = node.item.id.links.get_info(name).type
                 if kind == h5py.h5l.TYPE_HARD:
-                    node = Node(node.item[name], node.file, where)
+                    node = Node(_member(node.item, name), node.file, where)
+                    if node.is_dataset:
+                        self._held.append(node.item)
                     continue
                 target = node.item.id.links.get_val(name)
             if next(allowance, None) is None:
@@ -151,6 +161,14 @@ class Files:
                 node, target = self.root(path), target[1]
             node = self._follow(node, text(target), allowance)
         return node
+
+
+def _member(group: Any, name: bytes) -> Any:
+    """Like `group[name]`, at a third of the cost."""
+    found = h5py.h5o.open(group.id, name)
+    if isinstance(found, h5py.h5d.DatasetID):
+        return h5py.Dataset(found, readonly=True)
+    return h5py.Group(found) if isinstance(found, h5py.h5g.GroupID) else None
 
 
 def places(name: str, holder: str, variable: str) -> Iterator[str]:

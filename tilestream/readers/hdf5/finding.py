@@ -139,7 +139,7 @@ def stated_stack(files: Files, root: Node, key: str) -> str | None:
     """The key of the stack, or of a master's group of links, where the file points to just one."""
     start = files.follow(root, key)
     for name in ("entry/data", "entry", "."):
-        if numbered_links(files.get(start, name)):
+        if _is_master(files, files.get(start, name)):
             return posixpath.normpath(posixpath.join(key, name))
     group, where = start, key
     for _ in range(MAX_LINK_DEPTH):
@@ -155,6 +155,16 @@ def stated_stack(files: Files, root: Node, key: str) -> str | None:
             if stack or attribute(node, "tilestream_sig_dims"):
                 return option
     return None
+
+
+def _is_master(files: Files, group: Node | None) -> bool:
+    if not group or not (numbers := numbered_links(group)):
+        return False
+    name = f"data_{numbers[0]:06}"
+    if not _is_hard(group, name):
+        return True
+    first = files.follow(group, name)
+    return first.is_dataset and first.item.ndim > 2
 
 
 def _signals(group: Node) -> tuple[str, ...]:
@@ -173,5 +183,5 @@ def _is_hard(group: Node, name: str) -> bool:
     return bool(link.type == h5py.h5l.TYPE_HARD)
 
 
-def _identity(node: Node) -> tuple[int, int, object]:
-    return node.file.inode, node.file.modified, h5py.h5g.get_objinfo(node.item.id).objno
+def _identity(node: Node) -> tuple[int, int, int]:
+    return node.file.inode, node.file.modified, node.address

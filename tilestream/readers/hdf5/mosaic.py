@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape, whole
+from tilestream.readers.hdf5.direct import pool
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count, group
 from tilestream.readers.hdf5.session import FillingSource, Session, Target, fill_from, read_from
 from tilestream.readers.source import Chunks, Source
@@ -62,11 +63,13 @@ class Mosaic(FillingSource):
     def read(self, session: Session, frames: Frames, sig: Box) -> Array:
         if len(self.layers) == 1 and not self.gaps:
             layer = self.layers[0]
-            first, last = layer.starts.searchsorted((frames.min(), frames.max()), "right") - 1
-            part = self.parts[layer.parts[first]]
-            if first == last and part.dtype == self.dtype:  # A contiguous part is then not copied.
+            runs = layer.starts.searchsorted(frames, "right") - 1
+            owners = layer.parts[runs]
+            part = self.parts[owners[0]]
+            if (owners == owners[0]).all() and part.dtype == self.dtype:
+                # One part has it all. If that is contiguous, it then copies nothing.
                 box = _moved(sig, layer.box, layer.origin)
-                return read_from(part, session, frames + layer.shifts[first], box)
+                return read_from(part, session, frames + layer.shifts[runs], box)
         return super().read(session, frames, sig)
 
     def fill(self, session: Session, frames: Frames, sig: Box, target: Target) -> None:
@@ -96,6 +99,7 @@ def assemble(
     check_count(name, count, MAX_FRAMES, "frames")
     if (stacked := _stack(pieces)) is None:
         return None
+    places = pool(piece.source for piece in pieces if isinstance(piece.source, Source))
     numbers: dict[Source, int] = {}
     layers = []
     mapped, written, lost = np.zeros((3, count), np.bool_)
@@ -103,8 +107,9 @@ def assemble(
         owners, shifts = np.full(count, Absent.UNMAPPED, np.int32), np.zeros(count, np.int64)
         for source, frames, _, theirs, _ in members:
             if isinstance(source, Source):
-                owners[frames] = numbers.setdefault(source, len(numbers))
-                shifts[frames] = theirs - frames
+                part, first = places[source]
+                owners[frames] = numbers.setdefault(part, len(numbers))
+                shifts[frames] = first + theirs - frames
                 written[frames] |= True if source.blank is None else ~source.blank[theirs]
             else:
                 owners[frames] = source

@@ -14,7 +14,7 @@ from tilestream.readers.source import Read, Source
 
 T = TypeVar("T")
 
-MAX_OPEN = 16
+MAX_OPEN = 32
 
 
 class Session:
@@ -59,7 +59,7 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FillingSource(Source):
-    """A source that writes into an array that it is given, so that joining several copies nothing."""
+    """A source that writes into a given array, so that joining several copies nothing."""
 
     @abstractmethod
     def fill(self, session: Session, frames: Frames, sig: Box, target: Target) -> None:

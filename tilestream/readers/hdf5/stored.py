@@ -10,12 +10,16 @@ import numpy as np
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import DType, Shape
 from tilestream.readers.codecs import parse_filters
+from tilestream.readers.codecs.bitshuffle import Bitshuffle
+from tilestream.readers.codecs.blosc import Blosc
+from tilestream.readers.codecs.lz4 import LZ4
 from tilestream.readers.codecs.swap import Swap
 from tilestream.readers.files import Stamp
 from tilestream.readers.hdf5.access import Node, text
-from tilestream.readers.hdf5.direct import DirectSource, Encoding
+from tilestream.readers.hdf5.decoding import Encoding
+from tilestream.readers.hdf5.direct import DirectSource, Holder
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count, unwritten_frames
-from tilestream.readers.hdf5.index import MAX_FILTERS, chunk_table, raw_edges
+from tilestream.readers.hdf5.index import ALL_SKIPPED, MAX_FILTERS, chunk_table, raw_edges
 from tilestream.readers.hdf5.library import LibrarySource, register_filters
 from tilestream.readers.ranges import array_source
 from tilestream.readers.source import Source
@@ -25,7 +29,7 @@ MAX_CHUNK_BYTES = 2**34
 
 def native(dtype: DType) -> DType:
     """In native byte order, and without h5py's notes on enumerations."""
-    return np.dtype(dtype.name) if dtype.kind in "buifc" else dtype
+    return np.dtype(dtype.char) if dtype.kind in "buifc" else dtype
 
 
 def through_library(
@@ -76,14 +80,15 @@ def _chunked(node: Node, properties: Any, general: LibrarySource, plain: bool) -
     stored_chunk = chunk = properties.get_chunk()
     check_count(str(node), math.prod(chunk) * dtype.itemsize, MAX_CHUNK_BYTES, "bytes a chunk")
     filters = [properties.get_filter(index) for index in range(properties.get_nfilters())]
-    codecs = parse_filters([(number, values) for number, _, values, _ in filters])
+    pipeline = [(number, values) for number, _, values, _ in filters]
+    codecs = parse_filters(pipeline)
     if codecs is None:
         _check_available(node, filters)
     table, located = chunk_table(node, dataset.shape, chunk)
     partial_axes = [a for a, step in enumerate(chunk) if dataset.shape[a] % step]
-    edges_raw = bool(filters and partial_axes) and raw_edges(dataset)
+    edges_raw = bool(filters and partial_axes) and raw_edges(properties)
     for axis in partial_axes if edges_raw else ():
-        np.moveaxis(table, axis, 0)[-1, ..., 2] = 2**MAX_FILTERS - 1
+        np.moveaxis(table, axis, 0)[-1, ..., 2] = ALL_SKIPPED
     if general.frames_last:
         table, chunk = np.moveaxis(table, -2, 0), _last_first(chunk)
     fields: dict[str, Any] = {
@@ -95,6 +100,8 @@ def _chunked(node: Node, properties: Any, general: LibrarySource, plain: bool) -
     codec = "+".join(map(str, codecs or names)) or "none"
     transposed = general.frames_last and stored_chunk[-1] > 1
     if codecs is None or len(codecs) > MAX_FILTERS or not plain or transposed:
+        if not edges_raw:
+            fields["guard"] = _guard(pipeline, math.prod(chunk) * dtype.itemsize)
         return through_library(node, shape, general.sig_dims, codec, unit=chunk, **fields)
     if not dataset.dtype.isnative:
         codecs = (Swap(dtype.itemsize // (2 if dtype.kind == "c" else 1)), *codecs)
@@ -105,18 +112,27 @@ def _chunked(node: Node, properties: Any, general: LibrarySource, plain: bool) -
         sig_dims=general.sig_dims,
         dtype=dtype,
         storage={"codec": codec, "direct": True},
-        file=node.file,
-        key=node.key,
-        encoding=Encoding(chunk, dtype, codecs, fill_value(dataset).tobytes()),
+        holders=(Holder(node.file, node.key),),
+        firsts=np.zeros(1, np.int64),
+        encoding=Encoding(chunk, dtype, codecs, fill_value(dataset, properties).tobytes()),
         table=table.reshape(-1, 3),
         located=located,
         **fields,
     )
 
 
-def fill_value(dataset: Any) -> Any:
+def _guard(pipeline: list[tuple[int, tuple[int, ...]]], chunk_bytes: int) -> Encoding | None:
+    tails = (parse_filters(pipeline[start:]) for start in range(len(pipeline)))
+    known = next(filter(None, tails), ())
+    if not any(isinstance(codec, Bitshuffle | Blosc | LZ4) for codec in known):
+        return None
+    # The filters before these may add to the chunk.
+    return Encoding((2 * chunk_bytes + 4096,), np.dtype(np.uint8), known, b"")
+
+
+def fill_value(dataset: Any, properties: Any) -> Any:
     """What gaps hold, as an array without axes: 0 unless the file says."""
-    value, properties = np.zeros(1, dataset.dtype), dataset.id.get_create_plist()
+    value = np.zeros(1, dataset.dtype)
     if properties.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
         properties.get_fill_value(value)
     return value.astype(native(dataset.dtype)).reshape(())

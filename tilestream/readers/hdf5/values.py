@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import h5py
 import numpy as np
 
 from tilestream.core.shapes import Array
@@ -26,9 +27,13 @@ def plain(value: Any) -> Any:
 
 def attribute(node: Node | None, name: str) -> Any:
     try:
-        return plain(node.item.attrs[name]) if node and name in node.item.attrs else None
+        return plain(node.item.attrs[name]) if node and _has(node, name) else None
     except _UNREADABLE:
         return None
+
+
+def _has(node: Node, name: str) -> bool:
+    return node.item is not None and bool(h5py.h5a.exists(node.item.id, name.encode()))
 
 
 def array(node: Node | None, limit: int = MAX_VALUES) -> Array | None:

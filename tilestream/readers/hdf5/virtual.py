@@ -1,4 +1,4 @@
-"""Virtual datasets. HDF5 reads the fill value in place of a lost source, so each is checked here."""
+"""Virtual datasets. HDF5 reads the fill value in place of a lost source, so we check each."""
 
 import math
 import os
@@ -46,7 +46,8 @@ def describe_virtual(describer: Describer, files: Files, node: Node, sig_dims: i
             break
         pieces += more
     else:
-        if mosaic := assemble(str(node), shape, sig_dims, fill_value(node.item), pieces):
+        fill = fill_value(node.item, node.item.id.get_create_plist())
+        if mosaic := assemble(str(node), shape, sig_dims, fill, pieces):
             return mosaic
     if len(describer.losses) > losses or shape != declared:
         raise SourceError(
