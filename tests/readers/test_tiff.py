@@ -49,6 +49,15 @@ def test_appended_pages_are_one_stack_without_the_preview(tmp_path, options):
     assert_reads(open_source(path), FRAMES)
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_page_taller_than_its_strips_is_refused(tmp_path, compression):
+    tifffile.imwrite(path := tmp_path / "a.tif", FRAMES[0], metadata=None, compression=compression)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["ImageLength"].overwrite(64)
+    with pytest.raises(SourceError, match=r"a\.tif is cut short"):
+        open_source(path)
+
+
 def test_series_that_differ_need_a_key(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "a.tif") as writer:
         writer.write(FRAMES)

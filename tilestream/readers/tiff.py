@@ -141,7 +141,9 @@ def _source(file: Stamp, tiff: Any, key: str | int | None) -> Source:
         raise _cut_short(file, f"it lacks some pages of its shape {shape}")
     for page in pages:
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-        if max(ends) > file.size or not min(page.databytecounts):
+        # tifffile reads strips and tiles that are not listed, or are empty, as zeros.
+        listed = np.count_nonzero(page.databytecounts) >= math.prod(page.keyframe.chunked)
+        if not listed or max(ends) > file.size:
             raise _cut_short(file, f"page {page.index} lacks some of its pixels")
     size = page_size * dtype.itemsize
     if page_size == math.prod(shape[-sig_dims:]) and all(_is_plain(page, size) for page in pages):
