@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.ndimage import maximum_filter1d
 
 import tilestream as ts
 from tests.consumers.writers.driving import (
@@ -149,3 +150,28 @@ def test_a_failed_job_leaves_nothing(engine, tmp_path):
     with pytest.raises(ts.JobError, match="no good"):
         engine.run(scan, every_writer(tmp_path) | {"table": table})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("halo", [0, 1])
+def test_tiles_of_4_4_2_with_four_frames_a_chunk(engine, tmp_path, halo):
+    data = counts((10, 6, 6), "f4")
+
+    def smooth(frames):
+        return maximum_filter1d(frames, 2 * halo + 1, axis=0)
+
+    scan = ts.MemoryDataset(data, tile_shape=(4, 6, 6)).map(smooth, halo=halo)
+    assert_array_equal(
+        read(engine.run(scan, ts.WriteHDF5(tmp_path / "a.h5", chunks=4))), smooth(data)
+    )
+
+
+@pytest.mark.parametrize("reslices", [(1,), (2,), (1, 1), (2, 1)])
+def test_httomo_layout_undoes_reslices(inline, tmp_path, reslices):
+    volume, angles = counts((7, 5, 6), "f4"), np.linspace(0, 3, 7).tolist()
+    scan = ts.open(write(ts.WriteNpy(tmp_path / "in.npy"), volume, metadata={"angles": angles}))
+    for index in reslices:
+        scan = scan.reslice(index)
+    path = inline.run(scan, ts.WriteHDF5(tmp_path / "out.h5", layout="httomo"))
+    assert_array_equal(read(path), volume)
+    again = ts.open(path)
+    assert (again.shape, again.metadata["angles"]) == (volume.shape, angles)

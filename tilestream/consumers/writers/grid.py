@@ -93,7 +93,7 @@ class Grid:
         counts, chunk = self.counts[self.nav_dims :], self.chunk[self.nav_dims :]
         padded_shape = (len(data), *(n * c for n, c in zip(counts, chunk, strict=True)))
         if padded_shape != data.shape:
-            padded = self.blank(padded_shape)
+            padded = np.full(padded_shape, fill_value(self.dtype), self.dtype)
             padded[tuple(map(slice, data.shape))] = data
             data = padded
         split = data.reshape(-1, *(n for pair in zip(counts, chunk, strict=True) for n in pair))
@@ -105,14 +105,12 @@ class Grid:
         """Some bands' chunks, one a row, from frames' pieces and their `band * slots + slot`."""
         rows = bands * self.slots
         if not np.array_equal(places, np.arange(rows)):
-            placed = self.blank((rows, *pieces.shape[1:]))
+            placed = np.empty((rows, *pieces.shape[1:]), self.dtype)
             placed[places] = pieces
+            placed[np.bincount(places, minlength=rows) == 0] = fill_value(self.dtype)
             pieces = placed
         chunks = pieces.reshape(bands, self.slots, -1, self.piece_size).swapaxes(1, 2)
         return np.ascontiguousarray(chunks).reshape(-1, self.slots * self.piece_size)
-
-    def blank(self, shape: Shape) -> Array:
-        return np.full(shape, fill_value(self.dtype), self.dtype)
 
     def cells(self, chunks: Array) -> Array:
         """Each chunk's coordinates in the grid, one a row."""
