@@ -40,3 +40,9 @@ from .engine.job import Job as Job
 from .engine.job import Partial as Partial
 from .planner.plan import Plan as Plan
 from .planner.report import Report as Report
+from .results.labelled import Results as Results
+from .results.pictures import plot as plot
+from .results.pictures import watch as watch
+from .results.store import load as load
+from .results.store import save as save
+from .results.xarrays import to_xarray as to_xarray
