@@ -53,7 +53,7 @@ def describe_signal(group: Any, ndim: int) -> tuple[int | None, dict[str, Any]]:
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The numbers and texts. HyperSpy writes None as "_None_"."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, stored in attributes.items():
         value = stored.item() if isinstance(stored, np.generic) else stored
         if isinstance(value, bytes):

@@ -164,7 +164,9 @@ def gather(
             to = targets[head] + parts[0, 1] if straight else (part - first) * chunk_bytes
             dst = out[to : to + chunk_bytes] if straight else decoded[to : to + chunk_bytes]
             flags = wanted[:0] if straight or chunk_bytes < 16 * GRANULE else wanted
+            low, high = 0, chunk_bytes
             if len(flags):
+                low, high = chunk_bytes, 0
                 fill(flags, 0, len(flags), 0)
                 span, axis = parts[part, 2], 0
                 while axis < strides.shape[1]:
@@ -174,11 +176,12 @@ def gather(
                 while frame < tail:
                     at = sources[frame] + parts[part, 0]
                     fill(flags, at // GRANULE, (at + span - 1) // GRANULE - at // GRANULE + 1, 1)
+                    low, high = at if at < low else low, at + span if at + span > high else high
                     frame += 1
             if size == 0:
                 copy(dst, 0, empty, 0, chunk_bytes)
             elif len(stages) == 0 and size == chunk_bytes >= 16 * GRANULE and descriptor >= 0:
-                if not _read(descriptor, dst, size, offset):
+                if not _read(descriptor, dst[low:], high - low, offset + low):
                     return -task - 1
             else:
                 if descriptor != loaded or offset < start or offset + size > stop:

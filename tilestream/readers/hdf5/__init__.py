@@ -42,7 +42,7 @@ def open_source(
         else:
             source, metadata = _describe_dataset(describer, files, root, key, node, sig_dims)
         describer.warn()
-        needed = tuple(files.seen)
+        needed = tuple(dict.fromkeys([*files.seen, *source.files]))
         survey = survey or Survey(files, root, "/", brief=True)
         storage = {
             **source.storage,
@@ -82,7 +82,8 @@ def _describe_dataset(
     if is_velox(node):
         source = describe_stored(node, sig_dims or 2, frames_last=True)
         return source, calibration.velox_metadata(files, group)
-    stated, metadata = attribute(node, "tilestream_sig_dims"), {}
+    stated = attribute(node, "tilestream_sig_dims")
+    metadata: dict[str, Any] = {}
     if posixpath.basename(key) == "data" and "axis-0" in group.names():
         stated, metadata = hyperspy.describe_signal(group.item, len(shape))
     elif axes := calibration.grouped_axes(files, group, node, shape):
@@ -126,7 +127,7 @@ def _from_writer(files: Files, node: Node, source: Source) -> dict[str, Any]:
         flags = files.follow(node, posixpath.join(posixpath.dirname(node.key), name)).item
         if flags.shape == source.shape[: flags.ndim]:
             # The caller may have moved the line between navigation and signal axes.
-            blank = np.asarray(flags[()], np.bool_).reshape(-1)
+            blank: Any = np.asarray(flags[()], np.bool_).reshape(-1)
             if len(blank) > source.frame_count:
                 blank = blank.reshape(source.frame_count, -1).all(axis=1)
             blank = blank.repeat(source.frame_count // len(blank))

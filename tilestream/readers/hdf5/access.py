@@ -116,6 +116,8 @@ class Files:
         stamp = Stamp.of(path)
         file = open_file(path, warn=True)
         if file.mode != "r":  # This process is writing it, and HDF5 shares the two handles.
+            for dataset in h5py.h5f.get_obj_ids(file.id, h5py.h5f.OBJ_DATASET):
+                dataset.flush()
             file.flush()
             stamp = Stamp.of(path)
         self._roots[path] = Node(file, stamp, "/")

@@ -11,7 +11,7 @@ import numpy as np
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, DType, Shape
 from tilestream.core.sizes import KiB
-from tilestream.readers.codecs import Codec
+from tilestream.readers.codecs.base import Codec
 from tilestream.readers.files import Stamp
 from tilestream.readers.hdf5.grid import Cut, c_strides, grid_shape, outer_sum
 

@@ -10,7 +10,8 @@ from tilestream.core.shapes import Shape, whole
 from tilestream.readers.hdf5.access import Files, Node
 from tilestream.readers.hdf5.describer import Describer
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count
-from tilestream.readers.hdf5.mosaic import Absent, Piece, assemble
+from tilestream.readers.hdf5.mosaic import assemble
+from tilestream.readers.hdf5.pieces import Absent, Piece
 from tilestream.readers.hdf5.values import attribute, scalar
 from tilestream.readers.source import Source, default_sig_dims
 
@@ -48,7 +49,8 @@ def describe_master(
     if not found:
         raise SourceError(f"{group} has no frames that exist. {describer.losses[0]}")
     if held < declared and len(found) == len(parts):
-        short = next((part for part in found if part.shape[0] < found[0].shape[0]), found[-1])
+        usual = max(part.shape[0] for part in found)
+        short = next((part for part in found if part.shape[0] < usual), found[-1])
         describer.lose(
             SourceError(
                 f"{group} declares {declared} frames, but its files hold {held}: {short.name} has "
@@ -73,7 +75,8 @@ def _placed(parts: list[tuple[Source | None, int | None]], declared: int) -> dic
     last = parts[-1][0]
     if not lengths and last and len(parts) > 1:
         lengths = [max(last.shape[0], (declared - last.shape[0]) // (len(parts) - 1))]
-    placed, position, base = {}, 0, 1
+    placed: dict[int, Source] = {}
+    position, base = 0, 1
     for index, (part, low) in enumerate(parts):
         if not part:
             position += max(lengths)

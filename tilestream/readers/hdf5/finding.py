@@ -44,6 +44,13 @@ class Candidate(NamedTuple):
         main = self.marked or not self.auxiliary
         return main, self.is_stack, self.marked, math.prod(self.shape)
 
+    def outweighs_loss(self, group: str) -> bool:
+        """Whether it can be the stack though a link is broken: that group's data, or any other."""
+        if self.auxiliary and not self.marked:
+            return False
+        beside = posixpath.dirname(self.key) == group and not self.marked
+        return not group or (self.is_stack and not beside)
+
 
 def is_velox(node: Node) -> bool:
     """Velox stores the frame axis last."""
@@ -56,7 +63,8 @@ class Survey:
     def __init__(self, files: Files, root: Node, key: str, *, brief: bool = False) -> None:
         """A `brief` one stays in the file, and stops early."""
         self.candidates: dict[object, Candidate] = {}
-        self.broken: list[tuple[bool, SourceError]] = []
+        self.broken: list[tuple[str, SourceError]] = []
+        """Each broken link: its group if it is marked as that group's data, and the error."""
         self.complete = True
         seen, left = {_identity(files.follow(root, key))}, MAX_LISTED if brief else MAX_OBJECTS
         # Other files are opened again for each group, so that few are open at a time.
@@ -77,7 +85,7 @@ class Survey:
                         try:
                             node = inner.follow(group, name)
                         except SourceError as error:
-                            self.broken.append((name in signals, error))
+                            self.broken.append((where if name in signals else "", error))
                             continue
                         if node.is_dataset:
                             self._note(node, posixpath.join(where, name), name in signals)
@@ -116,11 +124,10 @@ class Survey:
                 f"{name} has more than the limit of {MAX_OBJECTS:,} objects to search. Give key=."
             )
         best = max(self.candidates.values(), key=lambda each: each.rank, default=None)
-        if not best or not best.is_stack or not best.rank[0]:
-            # What is left, such as a mask, must not stand in for data that is lost.
-            for marked, error in sorted(self.broken, key=lambda each: not each[0]):
-                if marked or not best or not best.rank[0]:
-                    raise SourceError(f"{name} has no stack of frames that can be read. {error}")
+        # What is left, such as a mask or a reference, must not stand in for data that is lost.
+        for group, error in sorted(self.broken, key=lambda each: not each[0]):
+            if not best or not best.outweighs_loss(group):
+                raise SourceError(f"{name} has no stack of frames that can be read. {error}")
         if not best:
             raise SourceError(
                 f"{name} holds no stack of frames: it has no numeric array of two or more axes."
@@ -138,7 +145,7 @@ class Survey:
 def stated_stack(files: Files, root: Node, key: str) -> str | None:
     """The key of the stack, or of a master's group of links, where the file points to just one."""
     start = files.follow(root, key)
-    for name in ("entry/data", "entry", "."):
+    for name in ("entry/data", "entry", "data", "."):
         if _is_master(files, files.get(start, name)):
             return posixpath.normpath(posixpath.join(key, name))
     group, where = start, key

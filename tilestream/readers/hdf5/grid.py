@@ -80,7 +80,7 @@ def unwritten_frames(name: str, written: Array, nav_shape: Shape, chunk: Shape) 
     """The frames that have no chunk at all, from a flag for each chunk of the grid."""
     nav_chunk = chunk[: len(nav_shape)]
     counts = grid_shape(nav_shape, nav_chunk)
-    blank: Array = ~written.reshape(math.prod(counts), -1).any(axis=1).reshape(counts)
+    blank = ~np.asarray(written.reshape(math.prod(counts), -1).any(axis=1)).reshape(counts)
     if not blank.any():
         return None
     check_count(name, math.prod(nav_shape), MAX_FRAMES, "frames")

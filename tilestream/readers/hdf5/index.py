@@ -37,8 +37,11 @@ def chunk_table(node: Node, shape: Shape, chunk: Shape) -> tuple[Array, bool]:
         table[..., 1] = _probe(node.item, counts, chunk) * UNLOCATED
         return table, False
     origins, entries = listed
-    # A dataset that was shrunk may keep chunks beyond its shape.
+    # A writer may index chunks before it extends the shape. Past the limits, they are damage.
     if len(origins) and any(int(origins[:, a].max()) >= n for a, n in enumerate(shape)):
+        limits = np.array([n or 2**62 for n in node.item.maxshape], np.uint64)
+        if (origins >= limits).any():
+            raise _damaged(node)
         inside = (origins < np.array(shape, np.uint64)).all(axis=1)
         origins, entries = origins[inside], entries[inside]
     places = np.zeros(len(origins), np.uint64)
@@ -51,11 +54,15 @@ def chunk_table(node: Node, shape: Shape, chunk: Shape) -> tuple[Array, bool]:
     entries[:, 2] &= ALL_SKIPPED
     table.reshape(-1, 3)[places.view(np.int64)] = entries
     if wrong.any() or np.count_nonzero(table[..., 1]) != len(entries):
-        raise SourceError(
-            f"{node.file.path} is cut short or damaged: the index of {node.key} lists chunks "
-            f"twice, off their grid, or beyond the file's {size} bytes. Copy the file again."
-        )
+        raise _damaged(node)
     return table, True
+
+
+def _damaged(node: Node) -> SourceError:
+    return SourceError(
+        f"{node.file.path} is cut short or damaged: the index of {node.key} lists chunks twice, "
+        f"off their grid, or beyond the file's {node.file.size} bytes. Copy the file again."
+    )
 
 
 def raw_edges(properties: Any) -> bool:

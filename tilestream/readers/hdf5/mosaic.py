@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -12,31 +11,11 @@ import numpy as np
 from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape, whole
 from tilestream.readers.hdf5.direct import pool
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count, group
+from tilestream.readers.hdf5.pieces import Absent, Piece, aligned_chunks
 from tilestream.readers.hdf5.session import FillingSource, Session, Target, fill_from, read_from
-from tilestream.readers.source import Chunks, Source
+from tilestream.readers.source import Source
 
 MAX_LAYERS = 1024
-
-
-class Absent(IntEnum):
-    """Why a place has no source."""
-
-    UNMAPPED = -1
-    """It holds the fill value."""
-    UNWRITTEN = -2
-    """The same, but a frame with nothing else is blank."""
-    LOST = -3
-    """Its frame is blank, since the rest of that would pass for a whole one."""
-
-
-class Piece(NamedTuple):
-    """A box of some frames, which is the box at `origin` of as many frames of a source."""
-
-    source: Source | Absent
-    frames: Frames
-    box: Box
-    source_frames: Frames
-    origin: Shape
 
 
 class Layer(NamedTuple):
@@ -126,7 +105,7 @@ def assemble(
         shape=shape,
         sig_dims=sig_dims,
         dtype=fill_value.dtype,
-        chunks=_chunks(shape, sig_dims, pieces),
+        chunks=aligned_chunks(shape, sig_dims, pieces),
         blank=blank if blank.any() else None,
         storage={
             "codec": ", ".join(codecs) or "none",
@@ -181,55 +160,6 @@ def _without(box: Box, hole: Box) -> list[Box]:
         for side in (slice(outer.start, inner.start), slice(inner.stop, outer.stop))
         if side.start < side.stop
     ]
-
-
-def _chunks(shape: Shape, sig_dims: int, pieces: Sequence[Piece]) -> Chunks | None:
-    """The finest grid that cuts no chunk of any source."""
-    sourced = [(piece.source, piece) for piece in pieces if isinstance(piece.source, Source)]
-    if all(source.chunks is None for source, _ in sourced):
-        return None
-    nav_shape = shape[:-sig_dims]
-    # For each axis and index, the last index that must stay with it.
-    reach = [np.arange(length) for length in shape]
-    seen = set()
-    for source, piece in sourced:
-        chunks = source.chunks or (1,) * len(source.nav_shape) + source.sig_shape
-        if nav_shape and any(step != 1 for step in chunks[:-sig_dims]):
-            labels = np.zeros(len(piece.frames), np.int64)
-            places = np.unravel_index(piece.source_frames, source.nav_shape)
-            for index, step, length in zip(places, chunks, source.nav_shape, strict=False):
-                labels = labels * length + _labels(index, step)
-            for axis, index in enumerate(np.unravel_index(piece.frames, nav_shape)):
-                _join(reach[axis], index, labels)
-        for axis, (part, origin) in enumerate(zip(piece.box, piece.origin, strict=True), -sig_dims):
-            if (cut := (axis, part.start, part.stop, origin, chunks[axis])) not in seen:
-                seen.add(cut)
-                index = np.arange(part.start, part.stop)
-                _join(reach[axis], index, _labels(index - part.start + origin, chunks[axis]))
-    return tuple(_lengths(each, axis >= len(nav_shape)) for axis, each in enumerate(reach))
-
-
-def _labels(index: Array, chunk: int | Shape) -> Array:
-    if isinstance(chunk, int):
-        return index // chunk
-    return np.cumsum(chunk).searchsorted(index, "right")
-
-
-def _join(reach: Array, index: Array, labels: Array) -> None:
-    order, edges = group(labels)
-    first, last = (ends.reduceat(index[order], edges[:-1]) for ends in (np.minimum, np.maximum))
-    np.maximum.at(reach, first, last)
-
-
-def _lengths(reach: Array, absorb: bool) -> int | Shape:
-    """With `absorb`, runs of single pixels, as in the gaps between modules, become one chunk."""
-    stops = np.flatnonzero(np.maximum.accumulate(reach) == np.arange(len(reach))) + 1
-    lengths = np.diff(stops, prepend=0)
-    if absorb and lengths.max() > 1:
-        inner = np.append((lengths[:-1] == 1) & (lengths[1:] == 1), False)
-        lengths = np.diff(stops[~inner], prepend=0)
-    regular = (lengths[:-1] == lengths[0]).all() and lengths[-1] <= lengths[0]
-    return int(lengths[0]) if regular else tuple(lengths.tolist())
 
 
 def _overlap(first: Box, second: Box) -> Box | None:

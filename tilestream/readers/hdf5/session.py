@@ -54,7 +54,7 @@ class Target(NamedTuple):
     box: Box
 
     def put(self, data: Any) -> None:
-        self.out[self.rows, *self.box] = data
+        self.out[:, *self.box][self.rows] = data
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

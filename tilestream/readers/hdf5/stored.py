@@ -62,7 +62,8 @@ def describe_stored(node: Node, sig_dims: int, frames_last: bool = False) -> Sou
         return _chunked(node, properties, general, plain)
     if properties.get_external_count():
         others = _external_files(node)
-        return through_library(node, shape, sig_dims, "none", others=others)
+        raw = tuple(other.path for other in others)
+        return through_library(node, shape, sig_dims, "none", others=others, files=raw)
     if not dataset.id.get_storage_size():
         check_count(str(node), general.frame_count, MAX_FRAMES, "frames")
         blank = np.ones(general.frame_count, np.bool_)

@@ -13,7 +13,8 @@ from tilestream.core.shapes import Shape, box_shape
 from tilestream.readers.hdf5.access import Files, Node, locate, places
 from tilestream.readers.hdf5.describer import Describer
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count
-from tilestream.readers.hdf5.mosaic import Absent, Piece, assemble
+from tilestream.readers.hdf5.mosaic import assemble
+from tilestream.readers.hdf5.pieces import Absent, Piece
 from tilestream.readers.hdf5.selections import Indices, Selection, as_box, as_frames
 from tilestream.readers.hdf5.stored import fill_value, through_library
 from tilestream.readers.source import Source
@@ -34,6 +35,8 @@ def describe_virtual(describer: Describer, files: Files, node: Node, sig_dims: i
     losses = len(describer.losses)
     reader = _Reader(describer, files, node, sig_dims)
     mappings = list(reader.mappings())
+    if len(describer.losses) > losses and not any(isinstance(m.source, Source) for m in mappings):
+        raise SourceError(f"{node} has no frames that exist. {describer.losses[losses]}")
     # HDF5 ends an unlimited axis early if it cannot open a source.
     ends = [[int(a[-1]) + 1 for a in m.ours] for m in mappings if m.ours and all(map(len, m.ours))]
     shape = tuple(max(lengths) for lengths in zip(declared, *ends, strict=True))
