@@ -43,6 +43,18 @@ def test_packed_pixels_also_where_they_start_inside_a_byte(tmp_path, bits, order
     assert_reads(open_source(path, dtype="f4", **options), data.astype("f4"), rounds=3)
 
 
+@pytest.mark.parametrize("short", [False, True])
+def test_more_frames_than_one_system_call_takes(tmp_path, monkeypatch, short):
+    """Some file systems also give less than was asked for."""
+    data = noise((600, 64, 128), ">u2")
+    (tmp_path / "a").write_bytes(records(data, b"HHH"))
+    if short:
+        real = os.preadv
+        monkeypatch.setattr(os, "preadv", lambda fd, into, at: real(fd, [into[0][:9999]], at))
+    source = open_source(tmp_path / "a", dtype=">u2", sig_shape=(64, 128), frame_header=3)
+    assert_reads(source, data, rounds=2)
+
+
 def test_ranges_merge_when_adjacent_or_close_but_never_across_files():
     def ranges(frames, stop, gap, size):
         rows, offsets = np.empty((len(frames), 5), np.int64), np.empty(len(frames), np.int64)

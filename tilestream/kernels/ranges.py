@@ -80,6 +80,12 @@ def scatter_planes(planes: Array, columns: Array, pixels: Array, out: Array) -> 
 
 
 @kernel
+def swap_in_place(words: Array) -> None:
+    for k in range(len(words)):
+        words[k] = byteswap(words[k])
+
+
+@kernel
 def gather_swapped(raw: Array, offsets: Array, rows: Array, out: Array) -> None:
     """As `gather`, into unsigned words whose bytes are reversed."""
     size = out.shape[2] * out.itemsize

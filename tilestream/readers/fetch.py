@@ -13,6 +13,8 @@ from tilestream.readers.files import Stamp, blaming
 
 MAP_FROM = 512 * KiB
 """Shorter ranges are cheaper to copy than to map."""
+MAX_VECTORS = 1024
+"""How many buffers one system call can fill."""
 FAULT_AROUND = 64 * KiB
 """How much of a file in single pages Linux maps on each fault."""
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
@@ -108,6 +110,21 @@ class Fetcher:
         except (OSError, EOFError):
             with blaming(file.path):
                 raise
+
+    def scatter(self, file: Stamp, start: int, offsets: Array, out: Array) -> None:
+        """Copy the bytes from `start + offsets[i]` into each row `out[i]`, skipping the gaps."""
+        gaps = np.diff(offsets, append=offsets[-1] + out.shape[1]) - out.shape[1]
+        skipped = memoryview(bytearray(int(gaps.max())))
+        for first in range(0, len(out), MAX_VECTORS // 2):
+            batch = slice(first, first + MAX_VECTORS // 2)
+            rows, places = out[batch], (start + offsets[batch]).tolist()
+            pairs = zip(rows, gaps[batch].tolist(), strict=True)
+            buffers = [buffer for row, gap in pairs for buffer in (row.data, skipped[:gap])]
+            with blaming(file.path):
+                count = os.preadv(self._enter(file), buffers, places[0])
+            if count < places[-1] + out.shape[1] - places[0]:
+                for place, row in zip(places, rows, strict=True):
+                    self.fill(file, place, row)
 
     def _enter(self, file: Stamp) -> int:
         if file is not self._file:

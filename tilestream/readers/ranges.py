@@ -13,13 +13,15 @@ import numpy as np
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, DType, Frames, Shape, box_shape, relative, whole
 from tilestream.core.sizes import KiB, MiB
-from tilestream.readers.fetch import MAP_FROM, Fetcher
+from tilestream.readers.fetch import Fetcher
 from tilestream.readers.files import Stamp
 from tilestream.readers.source import Read, Source
 
 MAX_GAP = 96 * KiB
 """Skipping fewer bytes than this costs more than fetching them."""
 MAX_RANGE = 16 * MiB
+SCATTER_FROM = 16 * KiB
+"""Frames this long are cheaper to read into place than to map and copy."""
 
 
 class Extent(NamedTuple):
@@ -97,13 +99,12 @@ class RangeSource(Source):
         return ranges[:count].tolist(), offsets
 
     def _read_plain(self, fetcher: Fetcher, frames: Frames, sig: Box) -> Array:
-        from tilestream.kernels.ranges import gather, gather_swapped
+        from tilestream.kernels.ranges import gather, gather_swapped, swap_in_place
 
         shape = (len(frames), *box_shape(sig))
         start, rows, row_bytes = _rows(self.sig_shape, sig, self.dtype.itemsize)
         ranges, offsets = self._ranges(frames, start, start + int(rows[-1]) + row_bytes)
-        verbatim = len(rows) == 1 and not self.swapped
-        if verbatim and len(ranges) == 1:
+        if len(rows) == len(ranges) == 1 and not self.swapped:
             extent, start, stop, _, _ = ranges[0]
             if stop - start == len(frames) * row_bytes and not start % self.dtype.alignment:
                 data = fetcher.stream(self.extents[extent].file, start, stop)
@@ -113,12 +114,16 @@ class RangeSource(Source):
         copy, target = (gather_swapped, out.view(f"u{word}")) if self.swapped else (gather, out)
         for extent, start, stop, first, last in ranges:
             file = self.extents[extent].file
-            if verbatim and stop - start == (last - first) * row_bytes < MAP_FROM:
-                fetcher.fill(file, start, out[first:last].reshape(-1))
+            span, wanted = slice(first, last), (last - first) * row_bytes
+            if len(rows) == 1 and stop - start == wanted:
+                fetcher.fill(file, start, out[span].reshape(-1))
+            elif len(rows) == 1 and row_bytes >= SCATTER_FROM and stop - start < 1.25 * wanted:
+                fetcher.scatter(file, start, offsets[span], out[span, 0])
             else:
-                copy(
-                    fetcher.fetch(file, start, stop), offsets[first:last], rows, target[first:last]
-                )
+                copy(fetcher.fetch(file, start, stop), offsets[span], rows, target[span])
+                continue
+            if self.swapped:
+                swap_in_place(target[span].reshape(-1))
         return out.view(self.dtype).reshape(shape)
 
     def _read_packed(self, packing: Packing, fetcher: Fetcher, frames: Frames, sig: Box) -> Array:

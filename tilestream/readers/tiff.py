@@ -171,7 +171,9 @@ def _source(file: Stamp, tiff: Any, key: str | int | None) -> Source:
 def _is_plain(page: Any, size: int) -> bool:
     offsets, counts = page.dataoffsets, page.databytecounts
     joined = all(a + n == b for a, n, b in zip(offsets, counts, offsets[1:], strict=False))
-    return bool(page.keyframe.is_final and joined and sum(counts) >= size)
+    kind = page.keyframe
+    complex128 = kind.bitspersample == 128 and kind.compression == 1 and not kind.is_tiled
+    return bool((kind.is_final or complex128) and joined and sum(counts) >= size)
 
 
 def _choose(file: Stamp, tiff: Any, key: str | int | None) -> list[Any]:
