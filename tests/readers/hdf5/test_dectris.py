@@ -7,7 +7,7 @@ import pytest
 
 import tilestream as ts
 from tests.readers.checks import assert_reads, read
-from tests.readers.hdf5.building import BITSHUFFLE, ramp, write, write_master
+from tests.readers.hdf5.building import BITSHUFFLE, ramp, write, write_master, write_virtual
 from tilestream.core.errors import TilestreamWarning
 from tilestream.core.shapes import whole
 from tilestream.readers.hdf5 import open_source
@@ -57,6 +57,15 @@ def test_a_lost_file_is_named_and_partial_keeps_the_rest_in_place(tmp_path, dama
     assert source.frame_count == kept[-1] + 1
     assert source.blank is None or np.flatnonzero(~source.blank).tolist() == kept.tolist()
     np.testing.assert_array_equal(read(source, kept), ramp(24)[kept])
+
+
+@pytest.mark.parametrize("places", [(np.s_[:4], np.s_[4:]), (np.s_[::2], np.s_[1::2])])
+def test_a_virtual_dataset_beside_the_links_may_know_their_order(tmp_path, places):
+    mappings = [(at, ".", f"entry/data/data_00000{n}", (4, 4, 6)) for n, at in enumerate(places, 1)]
+    path = write_master(tmp_path, (4, 4))
+    write_virtual(path, (8, 4, 6), mappings, key="entry/data/data", mode="a")
+    with h5py.File(path) as file:
+        assert_reads(open_source(path), file["entry/data/data"][()])
 
 
 def test_files_that_do_not_match(tmp_path):

@@ -1,6 +1,7 @@
 import ctypes
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -156,6 +157,12 @@ def test_a_checksum_before_the_compression_as_netcdf_writes_it(path):
     assert_direct(path, data)
 
 
+def test_a_checksum_of_a_chunk_that_compression_made_bigger(path):
+    data = np.random.default_rng(0).integers(0, 256, (2, 200, 200), "u1")
+    codec = hdf5plugin.Bitshuffle(nelems=8)
+    assert_direct(write(path, data, chunks=(1, 200, 200), fletcher32=True, **codec), data)
+
+
 @pytest.mark.parametrize("value", [0, 255, 1])
 def test_checksums_at_the_edges_of_their_range(path, value):
     data = np.full((2, 255, 257), value, "u1")
@@ -206,6 +213,21 @@ def test_a_damaged_index_is_refused(path):
         path.write_bytes(damaged)
         with pytest.raises(ts.SourceError, match="scan é"):
             read(open_source(path))
+
+
+def test_random_damage_to_the_index_never_escapes_as_another_error(path):
+    original = write(path, ramp(150), chunks=(1, 4, 6), **BITSHUFFLE).read_bytes()
+    nodes = [match.start() for match in re.finditer(b"TREE\x01", original)]
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(200):
+        damaged = bytearray(original)
+        damaged[rng.choice(nodes) + rng.integers(170)] = rng.integers(256)
+        path.write_bytes(damaged)
+        try:
+            read(open_source(path))
+        except ts.SourceError:
+            refused += 1
+    assert refused > 100
 
 
 def test_a_damaged_chunk_fails_its_job_and_not_the_next(path, engine):

@@ -76,7 +76,7 @@ def decoded_length(stages: Numbers, skipped: int, src: Bytes, dst: Bytes, work: 
     return _decode(stages, skipped, src, dst, work[:0], work)
 
 
-@helper()
+@helper(forceinline=True)
 def _copy_box(out: Bytes, to: int, src: Bytes, at: int, part: Numbers, strides: Numbers) -> None:
     """Copy `part[2]` bytes a row, from `part[3]` rows a plane, of as many planes as follow."""
     width, rows, src_step, out_step = part[2], part[3], strides[0, 0], strides[1, 0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, DType, Shape
-from tilestream.core.sizes import KiB
+from tilestream.core.sizes import KiB, MiB
 from tilestream.readers.codecs.base import Codec
 from tilestream.readers.files import Stamp
 from tilestream.readers.hdf5.grid import Cut, c_strides, grid_shape, outer_sum
@@ -52,7 +52,7 @@ class Decoder:
             self.empty.reshape(-1, encoding.dtype.itemsize)[:] = list(encoding.fill_value)
         self.wanted = np.empty(-(-size // GRANULE), np.uint8)
         # Between two stages, a chunk may be bigger than it is decoded.
-        room = (size + size // 4 + 4 * SLACK) // 64 * 64
+        room = (size + max(size // 4, min(size, 64 * MiB)) + 4 * SLACK) // 64 * 64
         self.work = _aligned(4 * room)
 
     def window_for(self, chunks: Array) -> Array:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import h5py
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Shape
+from tilestream.core.shapes import Shape, whole
 from tilestream.readers.hdf5.access import MAX_LINK_DEPTH, Files, Node
 from tilestream.readers.hdf5.dectris import numbered_links
+from tilestream.readers.hdf5.selections import Selection, as_box
 from tilestream.readers.hdf5.values import attribute
 
 MAX_OBJECTS = 200_000
@@ -167,11 +168,25 @@ def stated_stack(files: Files, root: Node, key: str) -> str | None:
 def _is_master(files: Files, group: Node | None) -> bool:
     if not group or not (numbers := numbered_links(group)):
         return False
+    data = files.get(group, "data")
+    if data and data.is_dataset and data.item.is_virtual and not _only_joins(data):
+        return False
     name = f"data_{numbers[0]:06}"
     if not _is_hard(group, name):
         return True
     first = files.follow(group, name)
     return first.is_dataset and first.item.ndim > 2
+
+
+def _only_joins(virtual: Node) -> bool:
+    """Parallel writers deal frames or modules out to the links. Then only this has their order."""
+    shape, properties = virtual.item.shape, virtual.item.id.get_create_plist()
+    for index in range(properties.get_virtual_count()):
+        indices = Selection(properties.get_virtual_vspace(index)).indices(shape)
+        box = as_box(indices) if indices and all(map(len, indices)) else None
+        if not box or box[-2:] != whole(shape[-2:]):
+            return False
+    return True
 
 
 def _signals(group: Node) -> tuple[str, ...]:
