@@ -15,9 +15,10 @@ COMMANDS = ("demo", "info", "run", "check", "convert")
 INTERRUPTED = 130
 
 _KEYWORD = re.compile(
-    r"(?<=[ (])(?:(partial)=True|(detector_mask)=False|"
-    r'(key|format|sig_dims|nav_shape|sig_shape|sync_offset|unwritten|dtype)=(?:"(\w+)"|(?=\W)|))'
+    r"(?<![^ (])(?:(partial)=True|(detector_mask)=False|"
+    r'(key|format|sig_dims|nav_shape|sig_shape|sync_offset|unwritten|dtype)=(?:"(\w+)")?)'
 )
+_LISTED_ARRAY = re.compile(r"(?:(?<=key=):|;) (?=/[^;]* \(\d+, [\d, ]+\) \w+(?:;|$))")
 
 
 class Commands(click.Group):
@@ -47,7 +48,7 @@ class Commands(click.Group):
                 warnings.showwarning = warn
                 return super().invoke(ctx)
         except KeyboardInterrupt:
-            click.echo("Interrupted. Unfinished outputs were removed.", err=True)
+            click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
@@ -65,7 +66,7 @@ def with_flags(message: str) -> str:
     def flag(match: re.Match[str]) -> str:
         on, off, name, value = match.groups()
         spelled = "--" + (on or name or f"no_{off}").replace("_", "-")
-        follows = name and not value and message[match.end() :][:1] not in (*" .,:;)", "")
+        follows = name and not value and message[match.end() :][:1] not in (*" .,:;)\n", "")
         return f"{spelled} {value or ''}" if value or follows else spelled
 
     first, newline, rest = message.partition("\n")
@@ -79,6 +80,9 @@ def _message(error: Exception) -> str:
             "For a traceback, run it again with TILESTREAM_DEBUG=1."
         )
     message, marker, trace = str(error).partition("\n\nTraceback (most recent call last):\n")
+    if " Ray says: " in message:  # what follows its first line is the ids of Ray's processes
+        message = message.partition("\n")[0]
+    message = _LISTED_ARRAY.sub("\n  ", message)
     # Of a traceback, only the steps from the user's own code on can help them.
     steps = re.split(r'(?m)^(?=  File ")', trace)
     ours = f'  File "{os.path.dirname(os.path.dirname(__file__))}{os.sep}'

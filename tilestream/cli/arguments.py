@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tilestream.cli import arrays, catalog
 from tilestream.cli.catalog import Parameters, alternatives, is_required, parameters
-from tilestream.cli.place import Place, choices
+from tilestream.cli.place import Place, choices, nearest
 from tilestream.cli.user_code import resolve
 
 _ALIKE: dict[Any, Any] = {os.PathLike: Path, tuple: abc.Sequence, list: abc.Sequence}
@@ -122,8 +122,10 @@ def convert(value: Any, annotation: Any, place: Place) -> Any:
 
 def _by_name(known: Parameters, given: Any, place: Place) -> Any:
     if isinstance(given, Mapping):
-        is_mask = len(given) == 1 and set(given) <= arrays.MASKS.keys() - known.keys()
-        if not (is_mask and known):
+        # A first argument that is an array may be a mapping itself, as in `Masks: {ring: [2, 6]}`.
+        first = next(iter(known.values()), None)
+        is_array = first and is_required(first) and np.ndarray in kinds(annotation_of(first))
+        if not is_array or any(nearest(str(name), known) for name in given):
             return given
     if given is None:
         return {}

@@ -54,7 +54,7 @@ def image(values: Array, dims: Dims, ax: Axes, *, signed: bool = False) -> None:
 def vector_field(vectors: Array, dims: Dims, ax: Axes) -> None:
     """Hue is direction and brightness is length, as the wheel beside it shows."""
     lengths = np.hypot(vectors[..., 0], vectors[..., 1])
-    longest = limits(lengths)[1]
+    longest = min(limits(lengths)[1], lengths[np.isfinite(lengths)].max(initial=0)) or 1.0
     _show(_hues(vectors / longest), dims, ax)
     y, x = np.mgrid[-1:1:129j, -1:1:129j]
     wheel = ax.inset_axes((1.03, 0, 0.24, 1), anchor="S")

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, TypeAlias
@@ -35,12 +36,12 @@ class Results(dict[str, Any]):
 
 def labelled(results: Any, dataset: Dataset | None = None, axes: Told = None) -> Results:
     """Axes come from each result's consumer. A shape is only ever checked against them."""
-    if isinstance(results, Results):
-        return results
     if dataset is not None and not isinstance(dataset, Dataset):
         raise TilestreamError(f"The dataset must come from ts.open, but is {dataset!r}.")
     out, given_meta = Results(), dataset.meta if dataset else None
     out.provenance = {"version": version("tilestream"), "created": _now(), "consumers": {}}
+    if isinstance(results, Results):
+        out.provenance, out.missing = out.provenance | deepcopy(results.provenance), results.missing
     named = results if isinstance(results, Mapping) else {None: results}
     for key, result in named.items():
         consumer, meta = origin_of(result) or (None, given_meta)
@@ -56,6 +57,9 @@ def labelled(results: Any, dataset: Dataset | None = None, axes: Told = None) ->
             raise TilestreamError(f'The axes of {name!r} must be "nav" or "sig", with a dataset.')
         shared = dataset_dims(meta, space) if meta else ()
         out[name] = result
+        if isinstance(results, Results) and (kept := _kept_dims(name, result, results)):
+            out.dims |= kept
+            continue
         for path, value in leaves(name, result):
             if is_table(value):
                 out.dims[path] = shared
@@ -70,7 +74,7 @@ def labelled(results: Any, dataset: Dataset | None = None, axes: Told = None) ->
                 out.dims[path] = first + own_dims(consumer, value.shape[len(first) :], meta)
         if kind:
             out.provenance["consumers"][name] = kind
-        if (meta := given_meta or meta) and "source" not in out.provenance:
+        if meta and "source" not in out.provenance:
             out.provenance |= _provenance(meta)
             out.missing = meta.missing
     _separate_names(out)
@@ -118,6 +122,18 @@ def column_values(column: Any) -> Any:
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _kept_dims(name: str, result: Any, results: Results) -> dict[str, Dims]:
+    """The axes that were loaded with a result, unless it has since been given other shapes."""
+    kept = {}
+    for path, value in leaves(name, result):
+        dims = results.dims.get(path)
+        if isinstance(value, np.ndarray) and value.shape != tuple(dim.size for dim in dims or ()):
+            return {}
+        if dims is not None:
+            kept[path] = dims
+    return kept
 
 
 def _separate_names(results: Results) -> None:

@@ -4,6 +4,7 @@ import io
 import itertools
 import math
 import sys
+import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -104,9 +105,9 @@ def draw(results: Results, note: str = "", *, live: bool = False) -> Picture:
         panel.draw(ax)
     source = Path(results.provenance.get("source", "")).name
     cut = f"the first {MAX_PANELS} pictures" if next(every, None) else ""
-    parts = [source, *results.provenance.get("views", ()), note, cut]
-    title = "  ·  ".join(filter(None, parts))
-    figure.suptitle(title, y=1 - 0.1 / size[1], parse_math=False, color="0.35", wrap=True)
+    parts = [note, cut, source, *results.provenance.get("views", ())]
+    title = textwrap.shorten(" · ".join(filter(None, parts)), 50 * columns, placeholder=" ...")
+    figure.suptitle(title, y=1 - 0.1 / size[1], parse_math=False, color="0.35")
     return figure
 
 

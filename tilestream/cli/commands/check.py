@@ -1,6 +1,7 @@
 """`tilestream check`."""
 
 import os
+from typing import Any
 
 import click
 
@@ -34,8 +35,7 @@ def command(
         click.echo(pipeline_file.as_text(task.description), nl=False)
         return
     options = {name: value for name, value in task.run.items() if name != "checkpoint"}
-    address = task.engine.get("address") or os.environ.get("RAY_ADDRESS") or "inline"
-    with started(**task.engine | {"address": address}) as engine:
+    with started(**_planning_engine(task.engine)) as engine:
         plan = engine.plan(task.dataset, task.consumers, **options)
     if as_json:
         figures = {"workers": plan.workers, "partitions": len(plan.partitions)}
@@ -45,3 +45,12 @@ def command(
     rows += [("" if index else "plan", reason) for index, reason in enumerate(plan.reasons)]
     rows += [(name, str(o.path)) for name, o in (("output", task.output), ("plot", task.plot)) if o]
     print_rows(rows)
+
+
+def _planning_engine(options: dict[str, Any]) -> dict[str, Any]:
+    """A private Ray's plan is that of as many threads as it would have readers."""
+    if options.get("address") or os.environ.get("RAY_ADDRESS"):
+        return options
+    from tilestream.actors.head import usable_cpus
+
+    return {"workers": usable_cpus()} | options | {"address": "inline"}

@@ -1,6 +1,7 @@
 """`tilestream demo`."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import click
@@ -27,12 +28,13 @@ def command(folder: Path) -> None:
     data, picture = folder / f"{NAME}.h5", folder / f"{NAME}.png"
     folder.mkdir(parents=True, exist_ok=True)
     picture_output(picture, overwrite=True)
+    stdout = sys.stdout
     progress, radius = wants_progress(None), specimen.BEAM_RADIUS
     click.echo("Starting a local Ray, and simulating gold letters on a carbon film.")
     with started() as engine:
         engine.run(specimen.scan(), ts.WriteHDF5(data, overwrite=True), progress=progress)
         scan = ts.open(data)
-        click.echo(f"Streaming {data} through three analyses in one pass.")
+        click.echo(f"Streaming {data} through three analyses in one pass.", stdout)
         job = engine.submit(
             scan,
             {
