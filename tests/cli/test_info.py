@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -49,3 +50,11 @@ print("heavy", {"ray", "numba", "matplotlib", "pyarrow"} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.splitlines()[-3:] == ["status 0", "status 1", "heavy set()"]
+
+
+def test_every_real_file_that_opens_is_described(cli, samples):
+    for entry in json.loads((samples / "manifest.json").read_text()):
+        if entry.get("auto") and "raw" not in entry:
+            assert f"\ndtype {entry['dtype']}\n" in re.sub(
+                " +", " ", cli(f"info '{samples / entry['path']}'").stdout
+            )

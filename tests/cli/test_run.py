@@ -17,7 +17,6 @@ from tilestream.results.labelled import snake_case
 )
 def test_real_files_give_their_known_totals(cli, scan, samples, name):
     entries = json.loads((samples / "manifest.json").read_text())
-    entries = entries["files"] if isinstance(entries, dict) else entries
     (total,) = (entry["total"] for entry in entries if entry["path"] == name)
     printed = cli(f"run {samples / name} --sum --stats --ring 20 60 -o out.h5").stdout
     assert float(re.search(r"^sum .* total (\S+)$", printed, re.M)[1]) == total

@@ -26,8 +26,11 @@ def facts(dataset: "Dataset") -> dict[str, Any]:
         "format": None,
         "key": None,
         "codec": None,
-        "other_arrays": [],
         **source.storage,
+        "other_arrays": [
+            each if isinstance(each, Mapping) else {"key": each}
+            for each in source.storage.get("other_arrays", ())
+        ],
         "chunks": source.chunks and _plain(source.chunks),
         "files": list(source.files),
         "views": list(dataset.views),
@@ -60,7 +63,7 @@ def rows(dataset: "Dataset", only: Container[str] | None = None) -> list[tuple[s
         "views": known["views"],
         "axes": [_axis(index, axis) for index, axis in enumerate(known["axes"] or ())],
         "other arrays": [
-            f"{each['key']}  {tuple(each['shape'])} {each['dtype']}"
+            f"{each['key']}  {tuple(each.get('shape', ())) or ''} {each.get('dtype', '')}".rstrip()
             for each in known["other_arrays"]
         ],
         "metadata": _metadata(known["metadata"]),

@@ -103,7 +103,8 @@ def draw(results: Results, note: str = "", *, live: bool = False) -> Picture:
         ax = figure.add_subplot(rows, columns, index)
         ax.set_title(panel.title, parse_math=False)
         panel.draw(ax)
-    source = Path(results.provenance.get("source", "")).name
+    files = results.provenance.get("files", ())
+    source = Path(files[0] if len(files) == 1 else results.provenance.get("source", "")).name
     cut = f"the first {MAX_PANELS} pictures" if next(every, None) else ""
     parts = [note, cut, source, *results.provenance.get("views", ())]
     title = textwrap.shorten(" · ".join(filter(None, parts)), 50 * columns, placeholder=" ...")

@@ -10,6 +10,7 @@ import tilestream as ts
 from tilestream.cli import specimen
 from tilestream.cli.execution import started, wants_progress
 from tilestream.cli.printing import pace
+from tilestream.consumers.base import Sink
 from tilestream.core.sizes import format_size
 from tilestream.dataset.summary import format_shape
 from tilestream.results.picture_files import picture_output
@@ -26,7 +27,10 @@ def command(folder: Path) -> None:
     and replaces those of an earlier demo.
     """
     data, picture = folder / f"{NAME}.h5", folder / f"{NAME}.png"
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ts.TilestreamError(f"Cannot make the folder {folder}: {error.strerror}.") from error
     picture_output(picture, overwrite=True)
     stdout = sys.stdout
     progress, radius = wants_progress(None), specimen.BEAM_RADIUS
@@ -34,16 +38,15 @@ def command(folder: Path) -> None:
     with started() as engine:
         engine.run(specimen.scan(), ts.WriteHDF5(data, overwrite=True), progress=progress)
         scan = ts.open(data)
+        analyses: dict[str, Sink] = {
+            "bright field": ts.Masks(ts.masks.disk(scan.sig_shape, radius)),
+            "dark field": ts.Masks(ts.masks.ring(scan.sig_shape, 2 * radius, 9 * radius)),
+            "mean pattern": ts.Mean(),
+        }
+        click.echo("Loading the kernels, which the first run after installing compiles.", stdout)
+        engine.run(scan.select(ts.masks.disk(scan.nav_shape, 0)), analyses)
         click.echo(f"Streaming {data} through three analyses in one pass.", stdout)
-        job = engine.submit(
-            scan,
-            {
-                "bright field": ts.Masks(ts.masks.disk(scan.sig_shape, radius)),
-                "dark field": ts.Masks(ts.masks.ring(scan.sig_shape, 2 * radius, 9 * radius)),
-                "mean pattern": ts.Mean(),
-            },
-            progress=progress,
-        )
+        job = engine.submit(scan, analyses, progress=progress)
         results = job.result()
     ts.plot(results, scan, picture, overwrite=True)
     click.echo(
