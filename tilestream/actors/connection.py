@@ -94,10 +94,10 @@ def _check_agreement(address: str | None, connection: Connection) -> None:
     agrees = address in (None, connection.address, joined)
     if address == "auto":
         agrees = connection.private is None
-    elif not agrees and address != "local":
+    elif not agrees and address and address != "local":
         from ray._private.services import canonicalize_bootstrap_address
 
-        agrees = "://" not in str(address) and canonicalize_bootstrap_address(address) == joined
+        agrees = "://" not in address and canonicalize_bootstrap_address(address) == joined
     if not agrees:
         which = "a private local Ray" if connection.private else f"the Ray at {joined}"
         raise TilestreamError(

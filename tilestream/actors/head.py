@@ -16,7 +16,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import get_num_cpus
 
-_CONFIG = {
+_CONFIG: dict[str, Any] = {
     # By default a used tile stays in the store for up to a second: gigabytes, at our rates.
     "free_objects_period_milliseconds": 0,
     "worker_niceness": 0,

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilestream.actors.folding import Folder
-from tilestream.actors.inbox import Address, Inbox
+from tilestream.actors.inbox import Address, Inbox, Received
 from tilestream.actors.parcel import Failure, Parcel
+from tilestream.actors.saving import Bookmark, Pacer, save
 from tilestream.actors.spec import JobSpec, PackedSink
 from tilestream.actors.stopwatch import Stopwatch
 from tilestream.consumers.base import Consumer
 from tilestream.core.backends import accepted_backends
-from tilestream.core.errors import user_code
+from tilestream.core.errors import TilestreamError, user_code
+from tilestream.core.meta import Meta
 from tilestream.core.tiling import tiles_of
 
 
@@ -21,53 +23,103 @@ class Hosted:
     seconds: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Assignment:
+    address: Address
+    taker: str
+    consumer: PackedSink | None
+    """None: the job's reductions."""
+    bookmark: Bookmark | None
+
+
 class Host:
     def hello(self) -> None:
         """Shows that it has been placed, and is alive."""
 
-    def run(
-        self, spec: JobSpec, consumer: PackedSink | None, address: Address, taker: str
-    ) -> Hosted | Failure:
-        watch, inbox = Stopwatch(), Inbox(address, taker)
+    def run(self, spec: JobSpec, assignment: Assignment) -> Hosted | Failure:
+        watch, inbox = Stopwatch(), Inbox(assignment.address, assignment.taker)
         try:
             spec.surroundings.adopt()
-            if consumer:
-                result = _consume(
-                    spec, consumer, spec.outlets[address.outlet] is not None, inbox, watch
-                )
-                return Hosted(result, dict(watch.seconds))
-            _reduce(spec, inbox, watch)
-            return Hosted(None, dict(watch.seconds))
+            if not (packed := assignment.consumer):
+                _reduce(spec, inbox, watch)
+                return Hosted(None, dict(watch.seconds))
+            prepared = spec.outlets[assignment.address.outlet] is not None
+            feeding = _Feeding(packed.unpack(), prepared, assignment.bookmark, watch)
+            with user_code(packed.title):
+                result = feeding.run(spec.meta.unpack(), inbox)
+            with user_code(f"Pickling the result of {packed.title}"):
+                return Hosted(Parcel.pack(result), dict(watch.seconds))
         except Exception as error:
             return Failure.of(error)
 
 
-def _consume(
-    spec: JobSpec, packed: PackedSink, prepared: bool, inbox: Inbox, watch: Stopwatch
-) -> Parcel:
-    consumer: Consumer = packed.unpack()
-    backends = accepted_backends(consumer.backend)
-    try:
-        with user_code(packed.title):
-            consumer.open(spec.meta.unpack())
-            while received := inbox.next():
-                watch.lap()
-                for item in received.items:
-                    for tile in (
-                        (item,) if prepared else tiles_of(item, consumer.tile_shape, backends)
-                    ):
-                        consumer.consume(tile)
-                received = item = tile = None  # free the store while waiting for more
-                watch.lap("consuming")
-            watch.lap()
+class _Feeding:
+    """The life of one consumer."""
+
+    def __init__(
+        self, consumer: Consumer, prepared: bool, bookmark: Bookmark | None, watch: Stopwatch
+    ) -> None:
+        self._consumer, self._prepared, self._bookmark, self._watch = (
+            consumer,
+            prepared,
+            bookmark,
+            watch,
+        )
+        self._taken = set(bookmark.taken if bookmark else ())
+        self._pacer = Pacer()
+
+    def run(self, meta: Meta, inbox: Inbox) -> Any:
+        consumer, bookmark = self._consumer, self._bookmark
+        try:
+            if bookmark and bookmark.state:
+                consumer.resume(meta, bookmark.state.unpack())
+            else:
+                consumer.open(meta)
+            self._save()
+            while self._take(self._next(inbox)):
+                if self._pacer.due:
+                    self._save()
             result = consumer.close()
-            watch.lap("consuming")
-    except Exception:
-        with contextlib.suppress(Exception):  # the first error is the one to report
-            consumer.abort()
-        raise
-    with user_code(f"Pickling the result of {packed.title}"):
-        return Parcel.pack(result)
+        except Exception:
+            if not bookmark:  # with one, the unfinished output is what the next try goes on from
+                with contextlib.suppress(Exception):  # the first error is the one to report
+                    consumer.abort()
+            raise
+        self._watch.lap("consuming")
+        if bookmark:
+            bookmark.path.unlink(missing_ok=True)
+        return result
+
+    def _next(self, inbox: Inbox) -> Received | None:
+        try:
+            return inbox.next()
+        except TilestreamError:
+            self._save()
+            raise
+
+    def _take(self, received: Received | None) -> bool:
+        self._watch.lap()
+        if received is None:
+            return False
+        consumer, backends = self._consumer, accepted_backends(self._consumer.backend)
+        for item in received.items:
+            for tile in (
+                (item,) if self._prepared else tiles_of(item, consumer.tile_shape, backends)
+            ):
+                consumer.consume(tile)
+        if self._bookmark:
+            self._taken.add(received.key)
+        self._watch.lap("consuming")
+        return True
+
+    def _save(self) -> None:
+        if self._bookmark:
+            with self._pacer.timing():
+                save(
+                    self._bookmark.path,
+                    {"taken": sorted(self._taken), "state": self._consumer.checkpoint()},
+                )
+            self._watch.lap("checkpointing")
 
 
 def _reduce(spec: JobSpec, inbox: Inbox, watch: Stopwatch) -> None:
@@ -76,7 +128,7 @@ def _reduce(spec: JobSpec, inbox: Inbox, watch: Stopwatch) -> None:
     partial = None
     while received := inbox.next(partial):
         watch.lap()
-        partition = received.partition
+        partition = received.key[0]
         if partition not in states:
             states[partition] = folder.zero()
         for block in received.items:

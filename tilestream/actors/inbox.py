@@ -11,7 +11,7 @@ from tilestream.actors.runtime import Actor, Lost, Runtime
 from tilestream.actors.spec import Message
 from tilestream.core.errors import JobError
 from tilestream.core.sizes import MiB
-from tilestream.planner.protocol import Delivery, Pulled, TakerLeft
+from tilestream.planner.protocol import Delivery, Key, Pulled, TakerLeft
 
 KEPT_BYTES = 128 * MiB
 """How much of the object store the tiles that one taker keeps may pin. The rest are copied."""
@@ -33,7 +33,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Received:
-    partition: int
+    key: Key
     last: bool
     items: list[Any]
     """Blocks, or what `prepare` made."""
@@ -71,7 +71,7 @@ class Inbox:
             except Lost:
                 self._pull, lost = None, True
                 continue
-            received = Received(answer.key[0], message.last, self._open(message), answer.skip)
+            received = Received(answer.key, message.last, self._open(message), answer.skip)
             self._pull = None
             return received
 

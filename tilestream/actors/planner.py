@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilestream.actors.background import Background
+from tilestream.actors.metrics import Metrics
 from tilestream.actors.parcel import CANCELLED, Failure, Parcel
 from tilestream.actors.pool import SILENCE_SECONDS, Member, ReaderPool
 from tilestream.actors.reader import Order
@@ -39,6 +40,7 @@ class Planner:
         self._records: defaultdict[int, Record] = defaultdict(Record)
         self._ended: dict[int, Failure | None] = {}
         """How each job ended, for the calls that come late."""
+        self._metrics = None if runtime.in_process else Metrics()
         self._orphaned: set[int] = set()
 
     async def start(self) -> None:
@@ -48,9 +50,17 @@ class Planner:
     async def stop(self) -> None:
         self._pool.close()
 
-    async def plan(self, geometry: Geometry, demand: Demand) -> Plan:
-        stores = [node.store_bytes for node in self._pool.nodes if node.store_bytes]
-        return make_plan(geometry, demand.within(min(stores, default=None)), self._pool.size)
+    async def plan(
+        self, geometry: Geometry, demand: Demand, paths: tuple[str, ...]
+    ) -> Plan | Failure:
+        capacity = await self._pool.capacity(paths)
+        return capacity if isinstance(capacity, Failure) else make_plan(geometry, demand, capacity)
+
+    async def unseen_by(self, path: str) -> str | None:
+        """The name of a node that does not see the path, if there is one."""
+        return next(
+            (n.name for n, sight in await self._pool.survey((path,)) if sight.missing), None
+        )
 
     async def submit(
         self, job: int, rules: p.JobRules, plan: Plan, spec: list[Any], streams: int
@@ -111,7 +121,7 @@ class Planner:
             self._handle(p.PartialMade(job, *partial, partial[1].nbytes))
         if lost:
             self._handle(p.DeliveryLost(job, outlet, taker))
-        answer = record.pulls[taker] = asyncio.get_running_loop().create_future()
+        answer = record.pulls[taker] = asyncio.Future[p.Delivery | Failure | None]()
         self._handle(pulled)
         if (delivery := await answer) is None and taker in record.holders:
             # A stream ends well only if no other has died with frames that it will never use.
@@ -175,8 +185,12 @@ class Planner:
             return
         member.heard = time.monotonic()
         if isinstance(outcome, Failure):
+            if outcome.transient and len(self._pool.nodes) > 1:
+                outcome = replace(outcome, message=f"On {member.node.name}: {outcome.message}")
             self._handle(p.StepFailed(read.step, outcome, outcome.transient))
             return
+        if self._metrics:
+            self._metrics.step_done(outcome)
         record.bytes_read += outcome.bytes_read
         for activity, seconds in outcome.seconds.items():
             record.seconds_in[activity] += seconds
@@ -195,6 +209,10 @@ class Planner:
         if record.closed:
             return
         record.closed, record.failure = True, record.failure or failure
+        if self._metrics and record.opened.is_set():
+            outcome = "failed" if record.failure else "done"
+            outcome = "cancelled" if record.failure == CANCELLED else outcome
+            self._metrics.job_ended(outcome, record.state.failures.total())
         self._handle(p.JobClosed(job))
         while record.pulls:
             record.pulls.popitem()[1].set_result(record.failure)
@@ -229,6 +247,11 @@ class Planner:
             await asyncio.sleep(TICK_SECONDS)
             await self._pool.refresh()
             self._watch_readers()
+            if self._metrics:
+                jobs = self._scheduler.jobs.values()
+                self._metrics.tick(
+                    len(jobs), len(self._scheduler.readers), sum(each.ledger.used for each in jobs)
+                )
             for job, record in list(self._records.items()):
                 if self._pool.failure:
                     self._end(job, self._pool.failure)

@@ -1,6 +1,7 @@
 """The planner's readers: spread over the nodes, watched, and replaced when they die."""
 
 import asyncio
+import contextlib
 import itertools
 import time
 from collections import Counter
@@ -12,10 +13,17 @@ from tilestream.actors.background import Background
 from tilestream.actors.parcel import Failure
 from tilestream.actors.reader import Greeting, Reader
 from tilestream.actors.runtime import Actor, Lost, Node, Runtime
+from tilestream.actors.survey import Sight, build
+from tilestream.core.errors import SourceError
+from tilestream.core.sizes import MiB
 from tilestream.planner.placement import readers_by_node
+from tilestream.planner.plan import Capacity
 from tilestream.planner.protocol import Event, ReaderJoined, ReaderLost
 
+READER_BYTES = 400 * MiB
+"""A reader's interpreter, libraries and buffers, with room for a small budget."""
 MAX_FAILED_STARTS = 3
+SURVEY_SECONDS = 20.0
 SILENCE_SECONDS = 10.0
 """How long a reader's process may leave a probe unanswered before it counts as frozen."""
 
@@ -31,6 +39,7 @@ class Member:
     heard: float = field(default_factory=time.monotonic)
     """When it last answered, or was last idle."""
     probing: bool = False
+    greeted: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def name(self) -> str:
@@ -53,19 +62,65 @@ class ReaderPool:
         )
         self.members: dict[int, Member] = {}
         self.nodes: list[Node] = []
+        self._home = runtime.this_node()
+        self._sights: dict[str, tuple[tuple[str, ...], Sight]] = {}
+        """By node, the paths that it last found."""
         self._numbers = itertools.count()
         self._failed_starts: Counter[str] = Counter()
         self._broken: dict[str, Failure] = {}
 
     @property
-    def size(self) -> int:
-        """The readers that it has, or is about to."""
-        return max(sum(readers_by_node(self._cpus(), self._workers).values()), 1)
-
-    @property
     def failure(self) -> Failure | None:
         """Why a node that is still in the cluster cannot run readers."""
         return next((self._broken[node.id] for node in self.nodes if node.id in self._broken), None)
+
+    async def capacity(self, paths: tuple[str, ...]) -> Capacity | Failure:
+        """What it has or is about to have, if every node can take part in reading `paths`."""
+        sights = await self.survey(paths)
+        for node, sight in sights:
+            if sight.missing:
+                return Failure(
+                    f"{node.name} cannot see {sight.missing}. Put the data where every node "
+                    "finds it under the same path.",
+                    SourceError,
+                )
+        holders = tuple(node.id for node, sight in sights if sight.holds)
+        counts = readers_by_node(self._cpus(), self._workers)
+        used = [node for node in self.nodes if counts[node.id]]
+        return self.failure or Capacity(
+            workers=max(sum(counts.values()), 1),
+            store_bytes=min((node.store_bytes for node in self.nodes), default=None),
+            reader_bytes=min((node.memory_bytes // counts[node.id] for node in used), default=None),
+            one_node=len(self.nodes) == 1,
+            holders=holders if len(holders) < len(sights) else (),
+        )
+
+    async def survey(self, paths: tuple[str, ...]) -> list[tuple[Node, Sight]]:
+        """Ask a reader on each node, once it is up. One that does not answer is passed over."""
+        if len(self.nodes) == 1:
+            return []
+        askers = {member.node.id: member for member in reversed(self.members.values())}
+        sights = await asyncio.gather(*(self._look(member, paths) for member in askers.values()))
+        return [(m.node, sight) for m, sight in zip(askers.values(), sights, strict=True) if sight]
+
+    async def _look(self, member: Member, paths: tuple[str, ...]) -> Sight | None:
+        known = self._sights.get(member.node.id)
+        if known and known[0] == paths:
+            return known[1]
+        with contextlib.suppress(Lost, TimeoutError):
+            async with asyncio.timeout(SURVEY_SECONDS):
+                await member.greeted.wait()
+                if paths:
+                    sight: Sight = await self._ask(member, "look_for", paths)
+                    if not sight.missing:
+                        self._sights[member.node.id] = (paths, sight)
+                    return sight
+        return None
+
+    async def _ask(self, member: Member, method: str, *args: Any) -> Any:
+        return await asyncio.wrap_future(
+            self._runtime.future(self._runtime.call(member.actor, method, *args))
+        )
 
     async def refresh(self) -> None:
         """Take in the nodes that have joined, and give up those that have gone."""
@@ -102,7 +157,11 @@ class ReaderPool:
             self.lose(member, Failure(f"its reader on {member.node.name} stopped answering"))
 
     def _cpus(self) -> dict[str, int]:
-        return {node.id: node.cpus for node in self.nodes}
+        """By node, how many readers it has both the CPUs and the memory for."""
+        return {
+            node.id: min(node.cpus, max(node.memory_bytes // READER_BYTES, 1))
+            for node in self.nodes
+        }
 
     def _fill(self) -> None:
         present = Counter(member.node.id for member in self.members.values())
@@ -120,19 +179,26 @@ class ReaderPool:
                 room -= 1
 
     async def _greet(self, member: Member) -> None:
+        node = member.node
         try:
-            greeting: Any = self._runtime.future(self._runtime.call(member.actor, "hello"))
-            member.greeting = await asyncio.wrap_future(greeting)
+            greeting = member.greeting = await self._ask(member, "hello", node.id != self._home)
         except Lost as error:
-            node = member.node
             self._failed_starts[node.id] += 1
-            await asyncio.sleep(self._failed_starts[node.id] - 1)  # the node itself may be dying
-            if self._failed_starts[node.id] >= MAX_FAILED_STARTS + member.node.cpus:
+            if self._failed_starts[node.id] >= MAX_FAILED_STARTS * max(node.cpus, 1):
+                await asyncio.sleep(1)  # lest the node's own death be taken for this
                 self._broken[node.id] = Failure(
                     f"Readers do not start on {node.name}. Is tilestream installed there? {error}"
                 )
-            self.lose(member, None)
         else:
-            self._failed_starts.pop(member.node.id, None)
-            if member.number in self.members:
-                self._notify(ReaderJoined(member.number))
+            self._failed_starts.pop(node.id, None)
+            if greeting.build and greeting.build != build():
+                self._broken[node.id] = Failure(
+                    f"{node.name} has tilestream {greeting.build}, but this machine has {build()}. "
+                    "Install the same on every node, and make a new engine."
+                )
+            elif member.number in self.members:
+                self._notify(ReaderJoined(member.number, node.id))
+                return
+        finally:
+            member.greeted.set()
+        self.lose(member, None)

@@ -68,7 +68,7 @@ class PrivateRay:
 
 
 def _forget_token() -> None:
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
 

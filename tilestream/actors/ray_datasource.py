@@ -10,17 +10,17 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
 from tilestream.actors.parcel import Parcel
-from tilestream.actors.spec import Surroundings
+from tilestream.actors.surroundings import Surroundings
 from tilestream.planner.partitioning import Partition
-from tilestream.planner.plan import Demand, make_plan
+from tilestream.planner.plan import Capacity, Demand, make_plan
 from tilestream.transforms.pipeline import Pipeline
 
 
 class PipelineDatasource(Datasource):
     def __init__(self, pipeline: Pipeline, memory: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._pipeline, self._memory = pipeline, memory
-        self._surroundings = Surroundings.here()
+        self._surroundings = Surroundings.here(with_sources=True)
 
     def get_name(self) -> str:
         return "Tilestream"
@@ -32,7 +32,7 @@ class PipelineDatasource(Datasource):
         pipeline, geometry = self._pipeline, self._pipeline.geometry
         nbytes = -(-pipeline.scan.count // parallelism) * geometry.widest_frame_bytes
         demand = Demand(self._memory, takers=0, partition_bytes=max(nbytes, 1))
-        partitions = make_plan(geometry, demand, parallelism).partitions
+        partitions = make_plan(geometry, demand, Capacity(parallelism)).partitions
         whole = None if geometry.shipped else Parcel.pack(pipeline)
         tasks = []
         for partition in partitions:

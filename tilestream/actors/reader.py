@@ -12,7 +12,9 @@ from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.runtime import Ref, Runtime
 from tilestream.actors.spec import JobSpec, Message
 from tilestream.actors.stopwatch import Stopwatch
+from tilestream.actors.survey import Sight, build, look_for
 from tilestream.actors.tuning import tune_reader_process
+from tilestream.actors.watchdog import Watchdog
 from tilestream.core.backends import accepted_backends
 from tilestream.core.errors import user_code
 from tilestream.core.region import Region, pieces
@@ -46,24 +48,30 @@ class Outcome:
 class Greeting:
     pid: int
     beacon: Ref
+    build: str | None
 
 
 class Reader:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._jobs: dict[int, _Work] = {}
+        self._watchdog = None
         if not runtime.in_process:
+            self._watchdog = Watchdog()
             tune_reader_process()
 
-    def hello(self) -> Greeting:
-        return Greeting(os.getpid(), self._runtime.put(None))
+    def hello(self, remote: bool) -> Greeting:
+        return Greeting(os.getpid(), self._runtime.put(None), build() if remote else None)
+
+    def look_for(self, paths: tuple[str, ...]) -> Sight:
+        return look_for(paths)
 
     def step(
         self, order: Order, spec: JobSpec | None, part: Parcel | None
     ) -> tuple[Outcome | Failure, Message | None, Parcel | None]:
         """The next message of the job's current partition and, with the last, its partial state."""
         if spec:
-            self._jobs[order.job] = _Work(spec)
+            self._jobs[order.job] = _Work(spec, self._watchdog)
         if not self._runtime.in_process:
             failed_attempts.set(order.failures)
         return self._jobs[order.job].step(order, part)
@@ -76,8 +84,8 @@ class Reader:
 class _Work:
     """A reader's share of one job."""
 
-    def __init__(self, spec: JobSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: JobSpec, watchdog: Watchdog | None) -> None:
+        self._spec, self._watchdog = spec, watchdog
         self._loaded = False
         self._attempt: Generator[Message | None, None, None] | None = None
         self._failure: Failure | None = None
@@ -98,6 +106,8 @@ class _Work:
                 return self._failure or Failure("A step came without its partition."), None, None
             self._watch, self._bytes_read = Stopwatch(), 0
             message = next(self._attempt)
+            if order.last and message:  # on closing, a source checks that its files are unchanged
+                next(self._attempt)
             partial = self._folder.pack(self._states) if order.last and self._spec.fused else None
             if order.last:
                 self.stop()
@@ -121,7 +131,7 @@ class _Work:
         spec = self._spec
         spec.surroundings.adopt()
         with user_code("Loading the dataset in a worker"):
-            self._source = spec.source and spec.source.unpack()
+            self._source: Any = spec.source and spec.source.unpack()
             self._views = spec.views.unpack()
         self._folder = Folder(spec.reductions if spec.fused else (), spec.meta.unpack())
         self._preparers = {i: (s.title, s.unpack()) for i, s in enumerate(spec.outlets) if s}
@@ -130,13 +140,15 @@ class _Work:
     def _messages(
         self, partition: Partition, tiling: Tiling, part: Parcel | None
     ) -> Generator[Message | None, None, None]:
-        """A job without outlets gives None, once, when all is reduced."""
+        """The partition's messages, if the job has outlets, and then None."""
         if not self._loaded:
             self._load()
         pipeline = Pipeline(part.unpack(copy=False) if part else self._source, *self._views)
         self._states = self._folder.zero()
         self._watch.lap("starting")
         with pipeline.source.reading() as read:
+            if self._watchdog and self._spec.read_timeout:
+                read = self._watchdog.guard(read, self._spec.read_timeout)
             for region in partition.regions:
                 length = tiling.block_length(region.sig, math.prod(pipeline.sig_shape))
                 feed = TileFeed(pipeline.blocks(read, region, length))

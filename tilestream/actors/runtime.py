@@ -24,6 +24,10 @@ class Node:
         return int(self.resources.get("CPU", 0))
 
     @property
+    def memory_bytes(self) -> int:
+        return int(self.resources.get("memory", 0))
+
+    @property
     def store_bytes(self) -> int:
         return int(self.resources.get("object_store_memory", 0))
 

@@ -1,32 +1,11 @@
 """What readers and consumer actors are told of a job, and what they send on."""
 
-import contextlib
-import os
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from tilestream.actors.parcel import Parcel
+from tilestream.actors.surroundings import Surroundings
 from tilestream.core.errors import user_code
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """Lets a warm actor find the caller's modules and relative paths as the caller does now."""
-
-    pid: int
-    folder: str
-    path: tuple[str, ...]
-
-    @classmethod
-    def here(cls) -> "Surroundings":
-        return cls(os.getpid(), os.getcwd(), tuple(map(os.path.abspath, sys.path)))
-
-    def adopt(self) -> None:
-        if self.pid != os.getpid():
-            sys.path += [entry for entry in self.path if entry not in sys.path]
-            with contextlib.suppress(OSError):  # another machine need not have that folder
-                os.chdir(self.folder)
 
 
 @dataclass(frozen=True)
@@ -52,6 +31,7 @@ class JobSpec:
     fused: bool
     outlets: tuple[PackedSink | None, ...]
     """For each outlet, the consumer whose `prepare` feeds it, or None if it takes plain tiles."""
+    read_timeout: float | None
 
     @property
     def nbytes(self) -> int:

@@ -29,9 +29,10 @@ class TileStream(Iterator[Tile]):
         tile_shape: Shape | None,
         backends: tuple[str, ...],
         report: Callable[[bool], Report] | None = None,
+        on_leave: Callable[[], None] | None = None,
     ) -> None:
         self._recipe = (address, number, tile_shape, backends)
-        self._report = report
+        self._report, self._on_leave = report, on_leave
         self._inbox: Inbox | None = None
         self._tiles: Iterator[Tile] = iter(())
         self._given = 0
@@ -69,6 +70,8 @@ class TileStream(Iterator[Tile]):
             return
         skip = None if next(self._tiles, None) is None else self._given
         self._closed, self._tiles = True, iter(())
+        if self._on_leave and self._sole and not self._over:
+            self._on_leave()
         with contextlib.suppress(Lost):
             (self._inbox or Inbox(self._recipe[0])).leave(self._recipe[1], skip)
 

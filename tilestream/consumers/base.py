@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Shape
@@ -21,6 +21,8 @@ class Sink:
     """False lets the engine send parts of frames, where the file's chunks make that cheaper."""
     backend: str | tuple[str, ...] = "numpy"
     """The type of `tile.data`. Of several, the source's own is kept, or else the first is used."""
+    result_axes: Literal["nav", "sig"] | None = None
+    """Whether the result's first axes are the scan's or the frame's, for saving and plotting."""
 
     def setup(self, meta: Meta) -> None:
         """Check the dataset, and store on `self` what follows from it.
@@ -82,9 +84,21 @@ class Consumer(Sink, ABC):
     def close(self) -> Any:
         """Runs after the last tile, only if all of them arrived. Returns the result."""
 
+    def checkpoint(self) -> Any:
+        """Make all that was consumed so far durable, and return what `resume` needs to go on.
+
+        Define both to allow `checkpoint=`. It runs in the actor, between tiles.
+        """
+        raise NotImplementedError
+
+    def resume(self, meta: Meta, state: Any) -> None:
+        """Runs instead of `open`. Tiles that came after that checkpoint will come again."""
+        raise NotImplementedError
+
     def abort(self) -> None:
         """Clean up after a job that failed or was cancelled.
 
         It runs in the actor if that still answers, and then in the caller's process, on the copy
-        that `setup` ran on. So it must be safe to repeat, and to call without `open`.
+        that `setup` ran on. So it must be safe to repeat, and to call without `open`. A
+        job with a checkpoint never calls it.
         """

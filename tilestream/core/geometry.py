@@ -1,5 +1,6 @@
 """Which positions a dataset has, and which of its pixels are decoded together."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -45,6 +46,10 @@ class Scan:
     def positions(self) -> Indices:
         return self.span if self.mask is None else np.flatnonzero(self.mask)
 
+    def missing(self) -> NDArray[np.bool_] | None:
+        positions = math.prod(self.shape)
+        return None if self.count == positions else ~self.holds(np.arange(positions))
+
     def holds(self, positions: Frames) -> NDArray[np.bool_]:
         if self.mask is not None:
             return self.mask[positions]
@@ -79,6 +84,7 @@ class Geometry:
     frame_bytes: int
     widest_frame_bytes: int
     """The size of a frame at its largest, on the way from the source through the views."""
+    chunk_bytes: int
     halo: int
     shipped: bool
 

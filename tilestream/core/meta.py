@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tilestream.core.shapes import DType, Shape
 
 
@@ -38,6 +41,8 @@ class Meta:
     """The views that were applied to the source, in order, as text."""
     files: tuple[str, ...] = ()
     """The absolute path of each file or folder that is read."""
+    missing: NDArray[np.bool_] | None = None
+    """For each position, flat, whether it is blank or unselected. None where all will arrive."""
 
     @property
     def shape(self) -> Shape:

@@ -49,7 +49,8 @@ def cuts_between(groups: Frames) -> Frames:
         return changes
     _, from_end, inverse = np.unique(groups[::-1], return_index=True, return_inverse=True)
     reach = np.maximum.accumulate(len(groups) - from_end[inverse][::-1])
-    return changes[reach[changes - 1] == changes]
+    cuts: Frames = changes[reach[changes - 1] == changes]
+    return cuts
 
 
 def pieces(count: int, length: int, cuts: Indices | None, longest: int) -> Iterator[slice]:

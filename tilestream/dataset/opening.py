@@ -70,7 +70,10 @@ def arrange(
             f"{positions - len(span)} positions are blank."
         )
     if (unwritten := len(span) - pipeline.scan.count) and not source.blanks_declared:
-        _warn(f"{unwritten} of the {stored} frames of {source.name} are blank: never written.")
+        message = f"{unwritten} of the {stored} frames of {source.name} are blank: never written."
+        if source.storage.get("format") == "zarr":
+            message += ' If they were left out for holding only zeros, pass unwritten="fill".'
+        _warn(message)
     if detector_mask and source.detector_mask is not None and source.detector_mask.any():
         mask = DetectorMask(
             sig_shape=source.sig_shape, dtype=source.dtype, rejected=source.detector_mask

@@ -20,7 +20,9 @@ from tilestream.transforms.cast import Cast
 from tilestream.transforms.correct import Correct
 from tilestream.transforms.crop import Crop
 from tilestream.transforms.mapping import BlockFunction, Map, call
-from tilestream.transforms.pipeline import Pipeline
+from tilestream.transforms.pipeline import Pipeline, scan_of
+from tilestream.transforms.rescale import Rescale
+from tilestream.transforms.reslice import reslice
 from tilestream.transforms.step import Step
 
 
@@ -75,6 +77,7 @@ class Dataset:
             source=self.pipeline.source.name,
             views=self.views,
             files=self.pipeline.source.files,
+            missing=self.pipeline.scan.missing(),
         )
 
     def select(self, roi: ArrayLike) -> Self:
@@ -121,6 +124,31 @@ class Dataset:
     def astype(self, dtype: DTypeLike) -> Self:
         """The pixels cast as NumPy casts them."""
         return self.then(Cast(sig_shape=self.sig_shape, dtype=_pixel_dtype(dtype, "astype")))
+
+    def rescale(self, limits: Any, dtype: DTypeLike = np.uint16) -> Self:
+        """`limits`, the result of `Stats` or a (low, high), spread over all of an integer dtype.
+
+        Values are rounded, those outside the limits are clipped, and NaN becomes the least.
+        """
+        return self.then(
+            Rescale.of(self.sig_shape, self.dtype, limits, _pixel_dtype(dtype, "rescale"))
+        )
+
+    def reslice(self, axis: int) -> Self:
+        """The 3-D stack with that axis moved to the front: 1 turns projections into sinograms.
+
+        A job reads it straight from the file where the chunks allow, and else through one exchange.
+        """
+        if not isinstance(axis, int | np.integer) or not -3 <= axis < 3:
+            raise SourceError(f"reslice({axis!r}) names no axis of a 3-D stack. Give 1 or 2.")
+        if axis % 3 == 0:
+            return self
+        source = reslice(self.pipeline, int(axis % 3))
+        resliced = self.derive(
+            Pipeline(source, scan_of(source, source.nav_shape)), f"reslice({axis})"
+        )
+        resliced.forced = Forced()
+        return resliced
 
     def map(
         self,

@@ -1,6 +1,7 @@
 """An engine's warm actors: the planner with its readers, and idle consumer actors."""
 
 import contextlib
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,40 +9,50 @@ from typing import Any
 
 from tilestream.actors.host import Host
 from tilestream.actors.inbox import planner_lost
+from tilestream.actors.parcel import Failure
 from tilestream.actors.planner import Planner
 from tilestream.actors.runtime import Actor, Lost, Runtime
 from tilestream.core.errors import JobError
 from tilestream.core.geometry import Geometry
+from tilestream.engine.settings import Settings
 from tilestream.planner.plan import Demand, Plan
 
 
 class Crew:
     MAX_IDLE_HOSTS = 8
 
-    def __init__(self, runtime: Runtime, workers: int | None) -> None:
-        self.runtime, self._workers = runtime, workers
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self.runtime, self.settings = runtime, settings
+        self.job_numbers = itertools.count()
         self._lock = threading.Lock()
         self._idle_hosts: list[Actor] = []
         self._start_planner()
 
-    def plan(self, geometry: Geometry, demand: Demand) -> tuple[Actor, Plan]:
-        """A plan, and the living planner that made it: one that has died is replaced first."""
-        for last_try in (False, True):
-            with self._lock:
-                planner, started = self._planner, self._started
-            try:
-                started.result()
-                return planner, self.runtime.get(
-                    self.runtime.call(planner, "plan", geometry, demand)
-                )
-            except Lost as error:
-                if last_try:
-                    raise planner_lost(error) from None
-            with self._lock:
-                if self._planner is planner:
-                    self.runtime.kill(planner)
-                    self._start_planner()
-        raise AssertionError
+    def plan(self, geometry: Geometry, demand: Demand, paths: tuple[str, ...]) -> Plan:
+        plan: Plan | Failure = self._ask("plan", geometry, demand, paths)
+        if isinstance(plan, Failure):
+            raise plan.error()
+        return plan
+
+    def unseen_by(self, path: str) -> str | None:
+        node: str | None = self._ask("unseen_by", path)
+        return node
+
+    def _ask(self, method: str, *args: Any, last_try: bool = False) -> Any:
+        """Every job begins with such a question, so this is where a dead planner is replaced."""
+        with self._lock:
+            planner, started = self.planner, self._started
+        try:
+            started.result()
+            return self.runtime.get(self.runtime.call(planner, method, *args))
+        except Lost as error:
+            if last_try:
+                raise planner_lost(error) from None
+        with self._lock:
+            if self.planner is planner:
+                self.runtime.kill(planner)
+                self._start_planner()
+        return self._ask(method, *args, last_try=True)
 
     def check_resources(self, requests: Sequence[Mapping[str, Any]]) -> None:
         """Refuse actors that cannot all be placed at once: those that were would wait forever."""
@@ -75,14 +86,16 @@ class Crew:
     def close(self) -> None:
         if self.runtime.in_process:  # on Ray, readers die with the planner that made them
             with contextlib.suppress(Lost):
-                self.runtime.get(self.runtime.call(self._planner, "stop"))
-        for actor in (self._planner, *self._idle_hosts):
+                self.runtime.get(self.runtime.call(self.planner, "stop"))
+        for actor in (self.planner, *self._idle_hosts):
             self.runtime.kill(actor)
 
     def _start_planner(self) -> None:
         runtime = self.runtime
-        self._planner = runtime.spawn(Planner, runtime, self._workers, node=runtime.this_node())
-        self._started = runtime.future(runtime.call(self._planner, "start"))
+        self.planner = runtime.spawn(
+            Planner, runtime, self.settings.workers, node=runtime.this_node()
+        )
+        self._started = runtime.future(runtime.call(self.planner, "start"))
 
 
 def _amounts(options: Mapping[str, Any]) -> Counter[str]:

@@ -1,7 +1,6 @@
 """`Engine`: a warm pool of actors, and the ways to run a job on it."""
 
 import atexit
-import itertools
 import os
 import threading
 import weakref
@@ -9,19 +8,20 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from tilestream.actors.connection import connect
-from tilestream.actors.inbox import Address
 from tilestream.actors.inline_runtime import InlineRuntime
-from tilestream.actors.runtime import Actor, Runtime
+from tilestream.actors.runtime import Runtime
 from tilestream.actors.stream import TileStream
 from tilestream.core.backends import accepted_backends
 from tilestream.core.errors import TilestreamError
 from tilestream.core.shapes import Shape
 from tilestream.core.sizes import parse_size
 from tilestream.dataset.views import Dataset
+from tilestream.engine.checkpoint import Checkpoint
+from tilestream.engine.course import Course, lay_out
 from tilestream.engine.crew import Crew
 from tilestream.engine.job import Job
 from tilestream.engine.request import Consumers, Request, for_consumers, for_streams
-from tilestream.engine.run import Run
+from tilestream.engine.settings import Settings
 from tilestream.planner.plan import Plan
 from tilestream.planner.report import Report
 
@@ -35,6 +35,8 @@ class Engine:
             runs the same code in threads of this process, for debuggers.
         workers: How many readers. By default one for each CPU.
         memory: The bound on each job's queued tiles, in bytes or as in "256MiB".
+        scratch: Where a reslice that exceeds `memory` keeps its files. Every node must see it.
+        read_timeout: Seconds that one read from storage may take before another reader tries.
     """
 
     def __init__(
@@ -44,22 +46,17 @@ class Engine:
         workers: int | None = None,
         memory: int | str = "256MiB",
         device: Literal["auto", "cpu", "gpu"] = "auto",
+        scratch: str | os.PathLike[str] | None = None,
+        read_timeout: float = 300.0,
     ) -> None:
-        if workers is not None and (not hasattr(workers, "__index__") or workers < 1):
-            raise TilestreamError(f"workers={workers!r} must be a whole number, 1 or more.")
-        if device not in ("auto", "cpu", "gpu"):
-            raise TilestreamError(f'device={device!r} is unknown. Use "auto", "cpu" or "gpu".')
-        if device == "gpu":
-            raise TilestreamError('device="gpu" is not available: readers run on CPUs only.')
-        self.memory = parse_size(memory, "memory")
+        self.settings = Settings.of(workers, memory, device, scratch, read_timeout)
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()  # a running job's thread holds it
-        self._numbers = itertools.count()
         self._closed = False
         self._connection = None if address == "inline" else connect(address)
         try:
-            self._crew = Crew(self._runtime(), workers)
+            self._crew = Crew(self._runtime(), self.settings)
         except BaseException:
             if self._connection:
                 self._connection.release()
@@ -73,6 +70,7 @@ class Engine:
         *,
         fuse: bool = True,
         progress: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
         partition_size: int | str | None = None,
     ) -> Any:
         """One pass over the data. One consumer gives its result, and a dict of them gives a dict.
@@ -80,10 +78,16 @@ class Engine:
         Args:
             fuse: Run reductions inside the readers. False sends the tiles to consumer actors.
             progress: Show a progress bar.
+            checkpoint: A folder for the job's progress. The same job, given it again, resumes.
             partition_size: How much a reader is leased at a time, as in "64MiB".
         """
         job = self.submit(
-            dataset, consumers, fuse=fuse, progress=progress, partition_size=partition_size
+            dataset,
+            consumers,
+            fuse=fuse,
+            progress=progress,
+            checkpoint=checkpoint,
+            partition_size=partition_size,
         )
         try:
             return job.result()
@@ -97,10 +101,19 @@ class Engine:
         *,
         fuse: bool = True,
         progress: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
         partition_size: int | str | None = None,
     ) -> Job:
         """`run`, without waiting. What can be refused is refused here, before any work."""
-        return self._start(_request(dataset, consumers, fuse, partition_size), progress)[0]
+        self._check_open()
+        request = _request(dataset, consumers, fuse, partition_size)
+        saved = None if checkpoint is None else Checkpoint(checkpoint, request, consumers)
+        try:
+            return self._start(Course(self._crew, request, saved), progress)
+        except BaseException:
+            if saved:
+                saved.release()
+            raise
 
     def tiles(
         self,
@@ -135,7 +148,9 @@ class Engine:
         """
         backends = accepted_backends(backend)
         request = for_streams(dataset, n, ordered, tile_shape)
-        job, planner, number = self._start(request, progress=False)
+        self._check_open()
+        course = Course(self._crew, request)
+        job = self._start(course, progress=False)
 
         def report(final: bool) -> Report:
             if final and n == 1:
@@ -143,9 +158,17 @@ class Engine:
             return job.report
 
         assert request.streams
-        address = Address(self._crew.runtime, planner, number, outlet=0)
+        address = course.main.address
         return [
-            TileStream(address, i, request.streams.tile_shape, backends, report) for i in range(n)
+            TileStream(
+                address,
+                i,
+                request.streams.tile_shape,
+                backends,
+                report,
+                job.stop if n == 1 else None,
+            )
+            for i in range(n)
         ]
 
     def plan(
@@ -158,9 +181,10 @@ class Engine:
         ordered: bool = False,
     ) -> Plan:
         """How `run` would go, and why. Without consumers: how `tiles(ordered=...)` would."""
+        self._check_open()
         if consumers is None:
-            return self._plan(for_streams(dataset, 1, ordered, None))[1]
-        return self._plan(_request(dataset, consumers, fuse, partition_size))[1]
+            return lay_out(self._crew, for_streams(dataset, 1, ordered, None))[1]
+        return lay_out(self._crew, _request(dataset, consumers, fuse, partition_size))[1]
 
     @property
     def closed(self) -> bool:
@@ -197,19 +221,12 @@ class Engine:
 
         return RayRuntime()
 
-    def _plan(self, request: Request) -> tuple[Actor, Plan]:
-        self._check_open()
-        return self._crew.plan(request.dataset.pipeline.geometry, request.demand(self.memory))
-
-    def _start(self, request: Request, progress: bool) -> tuple[Job, Actor, int]:
-        planner, plan = self._plan(request)
-        number = next(self._numbers)
-        run = Run(self._crew, request, planner, plan, number)
+    def _start(self, course: Course, progress: bool) -> Job:
         with self._lock:
             self._check_open()
-            job = Job(run, progress)
+            job = Job(course, progress)
             self._jobs.add(job)
-        return job, planner, number
+        return job
 
     def _check_open(self) -> None:
         if self.closed:

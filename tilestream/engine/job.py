@@ -11,8 +11,9 @@ from typing import Any
 
 from tilestream.actors.parcel import CANCELLED, Failure
 from tilestream.core.errors import JobError
+from tilestream.engine.course import Course
 from tilestream.engine.progress import progress_bar
-from tilestream.engine.run import Run, Stopped
+from tilestream.engine.run import Stopped
 from tilestream.planner.plan import Plan
 from tilestream.planner.report import Report
 
@@ -30,8 +31,8 @@ class Partial:
 class Job:
     """Made by `Engine.submit`. It runs on whether or not anyone waits for it."""
 
-    def __init__(self, run: Run, progress: bool) -> None:
-        self._run, self._progress = run, progress
+    def __init__(self, course: Course, progress: bool) -> None:
+        self._course, self._progress = course, progress
         self._stop: Future[Failure] = Future()
         self._outcome: Future[Any] = Future()
         self._changed = threading.Condition()
@@ -42,13 +43,13 @@ class Job:
 
     @property
     def plan(self) -> Plan:
-        return self._run.plan
+        return self._course.main.plan
 
     @property
     def report(self) -> Report:
         """The figures so far, a tenth of a second old at most. Final once the job is done."""
         seconds = (self._ended or time.perf_counter()) - self._started
-        return replace(self._run.report, seconds=seconds)
+        return replace(self._course.report, seconds=seconds)
 
     def done(self) -> bool:
         return self._outcome.done()
@@ -57,10 +58,14 @@ class Job:
         """Wait for the result, or the job's error. After a `TimeoutError` the job runs on."""
         return self._outcome.result(timeout)
 
-    def cancel(self) -> None:
-        """Stop the job, and wait until its unfinished outputs are gone. It does nothing if done."""
+    def stop(self) -> None:
+        """`cancel`, without waiting."""
         with suppress(InvalidStateError):
             self._stop.set_result(CANCELLED)
+
+    def cancel(self) -> None:
+        """Stop the job, and wait until its unfinished outputs are gone. It does nothing if done."""
+        self.stop()
         self._outcome.exception()
 
     def partials(self) -> Iterator[Partial]:
@@ -68,7 +73,7 @@ class Job:
 
         Each is made when it is asked for, so a slow caller skips some and never holds up the job.
         """
-        request, merger, seen = self._run.request, self._run.merger, 0
+        request, merger, seen = self._course.main.request, self._course.main.merger, 0
         if not request.reductions:
             raise JobError("Only reductions have partial results, and this job has none.")
         total, frame_pixels = request.meta.frame_count, math.prod(request.meta.sig_shape)
@@ -82,15 +87,15 @@ class Job:
         yield Partial(self.result(), total, total)
 
     def _work(self) -> None:
-        run = self._run
+        course = self._course
         try:
-            with progress_bar(run.plan, self._progress) as show:
+            with progress_bar(course.progress[1], self._progress) as show:
 
                 def on_news() -> None:
-                    show(run.report)
+                    show(course.progress[0])
                     self._wake_viewers()
 
-                result = run.request.shaped(run.execute(self._stop, on_news))
+                result = course.execute(self._stop, on_news)
         except BaseException as error:
             self._ended = time.perf_counter()
             self._outcome.set_exception(

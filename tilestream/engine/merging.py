@@ -16,32 +16,32 @@ class Merger:
 
     def __init__(self, reductions: Sequence[Named], meta: Meta) -> None:
         self._reductions, self._meta = reductions, meta
-        self._states: list[Any] | None = None
+        self.states: list[Any] | None = None
         self._lock = threading.Lock()
         self.count = 0
         self.pixels = 0
 
-    def add(self, states: list[Any], pixels: int) -> None:
-        """Take the states of the next partition."""
+    def add(self, states: list[Any], pixels: int, partitions: int = 1) -> None:
+        """Take the states of the next partitions."""
         with self._lock:
-            for index, before in enumerate(self._states or ()):
+            for index, before in enumerate(self.states or ()):
                 each = self._reductions[index]
                 with user_code(each.title):
                     merged = each.sink.merge(before, states[index])
                 states[index] = returned_state(merged, each.title, "merge", before)
-            self._states = states
-            self.count += 1
+            self.states = states
+            self.count += partitions
             self.pixels += pixels
 
     def snapshot(self) -> tuple[dict[Hashable, Any], int] | None:
         """The results so far, on copies, and the pixels in them. None before and after the work."""
         with self._lock:
-            states, pixels = copy.deepcopy(self._states), self.pixels
+            states, pixels = copy.deepcopy(self.states), self.pixels
         return None if states is None else (self._finished(states), pixels)
 
     def finish(self) -> dict[Hashable, Any]:
         with self._lock:
-            states, self._states = self._states, None
+            states, self.states = self.states, None
         return self._finished(states)
 
     def _finished(self, states: list[Any] | None) -> dict[Hashable, Any]:

@@ -12,5 +12,5 @@ def to_ray(dataset: Dataset) -> Any:
     from tilestream.actors.ray_datasource import PipelineDatasource
 
     # Left to itself, Ray Data would start a stock Ray, which is open to the network.
-    memory = default_engine().memory
+    memory = default_engine().settings.memory
     return ray_data.read_datasource(PipelineDatasource(dataset.pipeline, memory))

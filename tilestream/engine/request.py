@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from tilestream.actors.parcel import Parcel
-from tilestream.actors.spec import JobSpec, PackedSink, Surroundings
+from tilestream.actors.spec import JobSpec, PackedSink
+from tilestream.actors.surroundings import Surroundings
 from tilestream.consumers.base import Consumer, Reduction, Sink
 from tilestream.core.backends import accepted_backends
 from tilestream.core.errors import JobError, user_code
+from tilestream.core.geometry import Forced
 from tilestream.core.meta import Meta
+from tilestream.core.origins import note_origin
 from tilestream.core.shapes import Shape
 from tilestream.core.tiling import checked_tile_shape
 from tilestream.dataset.views import Dataset
-from tilestream.planner.plan import Demand
+from tilestream.planner.plan import Demand, Plan
 from tilestream.planner.protocol import JobRules, OutletRules
+from tilestream.transforms.pipeline import Pipeline
 
 Consumers: TypeAlias = Sink | Mapping[Any, Sink]
 
@@ -45,7 +49,8 @@ class Request:
     """Its outlets are those of the consumers, in order, and then one for streams or for unfused
     reductions."""
 
-    dataset: Dataset
+    pipeline: Pipeline
+    forced: Forced
     meta: Meta
     reductions: tuple[Named, ...] = ()
     consumers: tuple[Named, ...] = ()
@@ -54,12 +59,15 @@ class Request:
     """The order of the results. None where the caller gave one consumer, and not a dict."""
     fuse: bool = True
     partition_bytes: int | None = None
+    wide_bands: bool = False
 
     @property
     def unfused(self) -> bool:
         return bool(self.reductions) and not self.fuse
 
     def shaped(self, results: Mapping[Hashable, Any]) -> Any:
+        for each in self.reductions:
+            note_origin(results.get(each.key), each.sink, self.meta)
         if self.keys is None:
             return results.get(None)
         return {key: results[key] for key in self.keys if key in results}
@@ -77,7 +85,8 @@ class Request:
             tile_frames=tuple(each.tile_shape[0] for each in asked if each.tile_shape),
             aligns=tuple(consumer.align for consumer in consumers),
             partition_bytes=self.partition_bytes,
-            forced=self.dataset.forced,
+            forced=self.forced,
+            wide_bands=self.wide_bands,
             notes=self._notes(),
         )
 
@@ -86,24 +95,27 @@ class Request:
             budget=memory,
             outlets=self._outlets(),
             fused=bool(self.reductions) and self.fuse,
-            shipped=self.dataset.pipeline.source.shipped,
+            shipped=self.pipeline.source.shipped,
             prepared=any(_prepares(each.sink) for each in self.consumers),
         )
 
-    def spec(self) -> JobSpec:
-        pipeline = self.dataset.pipeline
+    def spec(self, plan: Plan, read_timeout: float) -> JobSpec:
+        """All but the source, which an exchange may have yet to fill."""
+        pipeline = self.pipeline
         outlets = [each.packed() if _prepares(each.sink) else None for each in self.consumers]
         with user_code("Pickling the dataset"):
-            source = None if pipeline.source.shipped else Parcel.pack(pipeline.source)
             views = Parcel.pack((replace(pipeline.scan, mask=None), pipeline.steps))
         return JobSpec(
-            surroundings=Surroundings.here(),
+            surroundings=Surroundings.here(with_sources=not plan.capacity.one_node),
             meta=Parcel.pack(self.meta),
-            source=source,
+            source=None,
             views=views,
             reductions=tuple(each.packed() for each in self.reductions),
             fused=bool(self.reductions) and self.fuse,
             outlets=(*outlets, *[None] * (len(self._outlets()) - len(outlets))),
+            read_timeout=None
+            if pipeline.source.shipped or pipeline.source.runs_user_code
+            else read_timeout,
         )
 
     def _outlets(self) -> tuple[OutletRules, ...]:
@@ -135,7 +147,8 @@ def for_consumers(
         raise JobError("The job has no consumers. Give one, such as ts.Sum(), or a dict of them.")
     named = [_set_up(key, sink, dataset, meta) for key, sink in keyed.items()]
     return Request(
-        dataset,
+        dataset.pipeline,
+        dataset.forced,
         meta,
         reductions=tuple(each for each in named if isinstance(each.sink, Reduction)),
         consumers=tuple(each for each in named if isinstance(each.sink, Consumer)),
@@ -152,7 +165,9 @@ def for_streams(dataset: Dataset, count: int, ordered: bool, tile_shape: Shape |
         tile_shape = _forced_tile_shape(dataset, whole_frames=False)
     else:
         tile_shape = checked_tile_shape(tile_shape, dataset.sig_shape)
-    return Request(dataset, meta, streams=Streams(count, ordered, tile_shape))
+    return Request(
+        dataset.pipeline, dataset.forced, meta, streams=Streams(count, ordered, tile_shape)
+    )
 
 
 def _checked(dataset: Dataset) -> Dataset:

@@ -1,19 +1,21 @@
 """One pass over a dataset, from the caller's side."""
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Any
 
-from tilestream.actors.inbox import planner_lost
+from tilestream.actors.inbox import Address, planner_lost
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.record import News
-from tilestream.actors.runtime import Actor, Lost
+from tilestream.actors.runtime import Lost
+from tilestream.actors.saving import Bookmark
+from tilestream.actors.stopwatch import Stopwatch
 from tilestream.core.errors import user_code
 from tilestream.core.sizes import KiB
+from tilestream.engine.checkpoint import Checkpoint
 from tilestream.engine.crew import Crew
 from tilestream.engine.merging import Merger
 from tilestream.engine.request import Request
@@ -36,22 +38,35 @@ class Stopped(Exception):
 class Run:
     """Whatever can be refused is refused on construction, before any work."""
 
-    def __init__(self, crew: Crew, request: Request, planner: Actor, plan: Plan, job: int) -> None:
-        self.request, self.plan = request, plan
+    def __init__(
+        self, crew: Crew, request: Request, plan: Plan, checkpoint: Checkpoint | None = None
+    ) -> None:
+        self._runtime, self._planner, self._job = crew.runtime, crew.planner, next(crew.job_numbers)
+        self._spec = request.spec(plan, crew.settings.read_timeout)
+        self._checkpoint = checkpoint
+        self.request, self.plan = request, checkpoint.resumed(plan) if checkpoint else plan
         self.merger = Merger(request.reductions, request.meta)
+        bookmarks = {}
+        if checkpoint:
+            checkpoint.restore(self.merger, self.plan)
+            bookmarks = {n: checkpoint.bookmark(n) for n in range(len(request.consumers))}
+        self._rules = self._make_rules(bookmarks)
+        reducers = min(plan.workers, len(self.plan.partitions))
+        self._seats = Seats(crew, request, self._planner, self._job, reducers, bookmarks)
         self._report = Report()
-        self._runtime, self._planner, self._job = crew.runtime, planner, job
-        self._rules = request.rules(plan.memory)
-        self._spec = request.spec()
-        self._seats = Seats(crew, request, planner, job, min(plan.workers, len(plan.partitions)))
         self._partials: dict[int, Future[Parcel]] = {}
         self._events: list[p.JobEvent] = []
-        self._seconds: Counter[str] = Counter()
+        self._watch = Stopwatch()
+
+    @property
+    def address(self) -> Address:
+        """Of its first outlet."""
+        return Address(self._runtime, self._planner, self._job, outlet=0)
 
     @property
     def report(self) -> Report:
         seconds = Counter(self._report.seconds_in)
-        for more in (self._seconds, self._seats.seconds):
+        for more in (self._watch.seconds, self._seats.seconds):
             seconds.update(more.copy())
         return replace(self._report, seconds_in=dict(seconds))
 
@@ -60,12 +75,17 @@ class Run:
         failure = None
         try:
             self._pump(stop, on_news)
-            return self.merger.finish() | self._seats.results()
+            results = self.merger.finish() | self._seats.results()
+            if self._checkpoint:
+                self._checkpoint.finish()
+            return results
         except Lost as error:
             failure = Failure.of(planner_lost(error))
             raise Stopped(failure) from None
         except BaseException as error:
             failure = error.failure if isinstance(error, Stopped) else Failure.of(error)
+            if self._checkpoint and isinstance(error, Stopped):  # so no merge was cut short
+                self._checkpoint.keep(self.merger, now=True)
             raise
         finally:
             self.close(failure)
@@ -75,15 +95,40 @@ class Run:
             self._call("close", self._job, failure)
         self._seats.abort()
         self._partials.clear()
+        if self._checkpoint:
+            self._checkpoint.release()
+
+    def _make_rules(self, bookmarks: dict[int, Bookmark]) -> p.JobRules:
+        plan, merged = self.plan, self.merger.count
+        rules = self.request.rules(plan.memory)
+        outlets = list(rules.outlets)
+        for number, bookmark in bookmarks.items():
+            outlets[number] = replace(outlets[number], taken=bookmark.taken)
+        if self.request.unfused:
+            counts = (len(plan.message_bytes(each)) for each in plan.partitions[:merged])
+            reduced = frozenset((n, m) for n, count in enumerate(counts) for m in range(count))
+            outlets[-1] = replace(outlets[-1], taken=reduced)
+        near = plan.capacity.holders[:8] + ((self._runtime.this_node(),) if outlets else ())
+        return replace(rules, outlets=tuple(outlets), merged=merged, near=near)
 
     def _pump(self, stop: Future[Failure], on_news: Callable[[], None]) -> None:
-        spec = self._spec if self._spec.nbytes < INLINE_BYTES else self._runtime.put(self._spec)
+        source, spec = self.request.pipeline.source, self._spec
+        if not source.shipped:
+            with user_code("Pickling the dataset"):
+                spec = replace(spec, source=Parcel.pack(source))
+        if spec.nbytes > INLINE_BYTES:
+            spec = self._runtime.put(spec)
         streams = self.request.streams.count if self.request.streams else 0
         poll: Future[News] | None
         poll = self._call("submit", self._job, self._rules, self.plan, [spec], streams)
         self._seats.start(spec)
         while poll or self._seats.running:
-            awaited = [poll, self._partials.get(self.merger.count), stop, *self._seats.running]
+            awaited: list[Any] = [
+                poll,
+                self._partials.get(self.merger.count),
+                stop,
+                *self._seats.running,
+            ]
             wait([future for future in awaited if future], 1, FIRST_COMPLETED)
             if stop.done():
                 raise Stopped(stop.result())
@@ -107,15 +152,16 @@ class Run:
         for partition, partial in news.partials:
             self._partials[partition] = self._runtime.future(partial)
         for partition in news.wanted_parts:
-            started = time.perf_counter()
-            part = self.request.dataset.pipeline.part(self.plan.partitions[partition].regions)
+            self._watch.lap()
+            part = self.request.pipeline.part(self.plan.partitions[partition].regions)
             with user_code("Pickling the dataset"):
                 ref = self._runtime.put(Parcel.pack(part))
             self._call("tell", p.PartShipped(self._job, partition, ref))
-            self._seconds["shipping"] += time.perf_counter() - started
+            self._watch.lap("shipping")
 
     def _merge(self) -> None:
-        merger, before, started = self.merger, self.merger.count, time.perf_counter()
+        merger, before = self.merger, self.merger.count
+        self._watch.lap()
         while (future := self._partials.get(merger.count)) and future.done():
             del self._partials[merger.count]
             if isinstance(future.exception(), Lost):
@@ -126,7 +172,10 @@ class Run:
             merger.add(states, self.plan.partitions[merger.count].pixels)
         if merger.count > before:
             self._events.append(p.Merged(self._job, merger.count))
-            self._seconds["merging"] += time.perf_counter() - started
+            self._watch.lap("merging")
+        if self._checkpoint:
+            self._checkpoint.keep(merger)
+            self._watch.lap("checkpointing")
 
     def _call(self, method: str, *args: Any) -> Future[Any]:
         return self._runtime.future(self._runtime.call(self._planner, method, *args))

@@ -9,9 +9,11 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilestream.actors.host import Assignment
 from tilestream.actors.inbox import Address
 from tilestream.actors.parcel import Failure
 from tilestream.actors.runtime import Actor, Lost
+from tilestream.actors.saving import Bookmark
 from tilestream.actors.spec import PackedSink
 from tilestream.core.errors import JobError, user_code
 from tilestream.engine.crew import Crew
@@ -32,6 +34,7 @@ class Seat:
     consumer: Named | None
     """None for the unfused reductions."""
     packed: PackedSink | None
+    bookmark: Bookmark | None = None
     actor: Actor = None
     taker: str = ""
     hello: Future[Any] = field(default_factory=Future)
@@ -51,14 +54,22 @@ class Seat:
 
 class Seats:
     def __init__(
-        self, crew: Crew, request: Request, planner: Actor, job: int, workers: int
+        self,
+        crew: Crew,
+        request: Request,
+        planner: Actor,
+        job: int,
+        workers: int,
+        bookmarks: Mapping[int, Bookmark],
     ) -> None:
         self._crew, self._runtime, self._planner, self._job = crew, crew.runtime, planner, job
         self._consumers = request.consumers
         self._seats: list[Seat] = []
         for outlet, each in enumerate(request.consumers):
             packed = each.packed()
-            self._seats += [Seat(outlet, each, packed) for _ in range(each.sink.actors)]
+            self._seats += [
+                Seat(outlet, each, packed, bookmarks.get(outlet)) for _ in range(each.sink.actors)
+            ]
         if request.unfused:
             self._seats += [Seat(len(request.consumers), None, None) for _ in range(workers)]
         crew.check_resources([seat.resources for seat in self._seats])
@@ -102,9 +113,13 @@ class Seats:
         started = [seat for seat in self._busy if seat.actor is not None]
         stuck = wait([seat.run for seat in started], GRACE_SECONDS).not_done
         for seat in started:
-            self._dismiss(seat, answered=seat.run not in stuck and not seat.run.exception())
+            # One with a checkpoint may still hold its unfinished output open.
+            answered = seat.run not in stuck and not seat.run.exception()
+            self._dismiss(seat, answered and not seat.bookmark)
         wait(stuck, GRACE_SECONDS)  # lest one that is being killed write after the clean-up
-        for consumer in {id(s.consumer): s.consumer for s in self._busy if s.consumer}.values():
+        for consumer in {
+            s.outlet: s.consumer for s in self._busy if s.consumer and not s.bookmark
+        }.values():
             with contextlib.suppress(Exception):  # the first error is the one to report
                 consumer.sink.abort()
         self._busy = []
@@ -118,7 +133,8 @@ class Seats:
             seat.actor = self._crew.hire(seat.resources)
         seat.taker, seat.since = uuid.uuid4().hex, time.monotonic()
         seat.hello = runtime.future(runtime.call(seat.actor, "hello"))
-        run = runtime.call(seat.actor, "run", self._spec, seat.packed, address, seat.taker)
+        assignment = Assignment(address, seat.taker, seat.packed, seat.bookmark)
+        run = runtime.call(seat.actor, "run", self._spec, assignment)
         seat.run = runtime.future(run)
 
     def _collect(self, seat: Seat) -> None:
@@ -139,7 +155,7 @@ class Seats:
     def _replace(self, seat: Seat, error: Lost) -> None:
         """An actor that never said hello, such as one that died while idle, has lost nothing."""
         began = seat.hello.exception() is None
-        if began and seat.consumer and not seat.consumer.sink.replay_safe:
+        if began and seat.consumer and not (seat.consumer.sink.replay_safe or seat.bookmark):
             raise JobError(
                 f"The actor of {seat.title} died, and its state is lost. Set replay_safe = True "
                 f"on it if it may start again from the first tile. Ray says: {error}"
@@ -148,7 +164,9 @@ class Seats:
         if seat.deaths >= MAX_FAILURES + (0 if began else self._crew.MAX_IDLE_HOSTS):
             raise JobError(f"The actor of {seat.title} died {seat.deaths} times. Ray says: {error}")
         self._dismiss(seat, answered=False)
-        lost = TakerLost(self._job, seat.outlet, seat.taker)
+        seat.bookmark = seat.bookmark and Bookmark.at(seat.bookmark.path)
+        saved = seat.bookmark.taken if seat.bookmark else frozenset()
+        lost = TakerLost(self._job, seat.outlet, seat.taker, saved)
         self._runtime.get(self._runtime.call(self._planner, "tell", lost))
         self._fill(seat)
 

@@ -85,3 +85,19 @@ def _bin(groups: Array, across: int, line: Array, out: Array) -> None:
             for k in range(1, across):
                 for x in range(len(binned)):
                     binned[x] += line[across * x + k]
+
+
+def rescale_frames(data: Array, low: float, factor: float, dtype: DType) -> Array:
+    """The dtype's least value plus (data - low) * factor, rounded and clipped. NaN is the least."""
+    out, info = np.empty(data.shape, dtype), np.iinfo(dtype)
+    _rescale(_input(data, -1), low, factor, float(info.min), float(info.max), out.reshape(-1))
+    return out
+
+
+@kernel
+def _rescale(
+    values: Array, low: float, factor: float, least: float, most: float, out: Array
+) -> None:
+    for i in range(len(values)):
+        scaled = np.rint((values[i] - low) * factor) + least
+        out[i] = min(scaled, most) if scaled > least else least

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilestream.planner import protocol as p
@@ -38,7 +38,7 @@ class JobState:
         self._ready: dict[int, Lease] = {}
         """Leases with steps still to be given: at least all of those whose reader has room."""
         self._parts: dict[int, Any] = {}
-        self._merged = 0
+        self._merged = rules.merged
         self._unmerged: dict[int, int] = {}
         self._unmerged_bytes = 0
         self._committed: set[int] = set()
@@ -62,9 +62,7 @@ class JobState:
             case p.PartShipped(_, partition, part) if partition in self._parts:
                 self._parts[partition] = part
             case p.PartitionsAdded(_, sizes, last):
-                self._pending.extend(range(len(self._sizes), len(self._sizes) + len(sizes)))
-                self._sizes += sizes
-                self._largest = max([self._largest, *map(max, sizes)])
+                self._add(sizes)
                 self._sealed = last
             case p.TakerLeft(_, outlet, taker, None):
                 self._commit(self._outlets[outlet].release(taker))
@@ -72,8 +70,8 @@ class JobState:
                 self._outlets[outlet].take_back(taker, skip)
             case p.DeliveryLost(_, outlet, taker):
                 self._rewind(self._outlets[outlet].lose_held(taker))
-            case p.TakerLost(_, outlet, taker):
-                self._replay(self._outlets[outlet], taker)
+            case p.TakerLost(_, outlet, taker, saved):
+                self._replay(self._outlets[outlet], taker, saved)
             case p.PartialLost(_, partition) if partition in self._unmerged:
                 self._unmerged_bytes -= self._unmerged.pop(partition)
                 self.retry(partition)
@@ -157,6 +155,17 @@ class JobState:
         for lease in self._leases.values():
             lease.reader.leases.pop(self.job, None)
 
+    def _add(self, sizes: Sequence[tuple[int, ...]]) -> None:
+        added = range(len(self._sizes), len(self._sizes) + len(sizes))
+        self._sizes += sizes
+        self._largest = max([self._largest, *map(max, sizes)])
+        if not self.rules.merged and not any(outlet.taken for outlet in self.rules.outlets):
+            self._pending.extend(added)
+            return
+        self._pending.extend(filter(self._is_owed, added))
+        for partition in added:
+            self._commit(partition)
+
     def _ready_lease(self) -> Lease | None:
         while self._ready:
             lease = self._ready[min(self._ready) if self._ordered else next(iter(self._ready))]
@@ -166,7 +175,7 @@ class JobState:
         return None
 
     def _new_lease(self) -> Lease | None:
-        if not self._pending or (reader := self._readers.least_busy()) is None:
+        if not self._pending or (reader := self._readers.least_busy(self.rules.near)) is None:
             return None
         partition, pool = self._pending[0], len(self._readers)
         if self.rules.shipped and self._parts.get(partition) is None:
@@ -208,9 +217,11 @@ class JobState:
             self._committed.add(partition)
             self._out.append(p.Commit(self.job, partition))
 
-    def _replay(self, outlet: Outlet, taker: p.Taker) -> None:
+    def _replay(self, outlet: Outlet, taker: p.Taker, saved: frozenset[p.Key]) -> None:
         held = outlet.holding(taker)
-        lost = outlet.lose_taker(taker, lambda n: outlet.rules.reduces and self._has_partial(n))
+        lost = outlet.lose_taker(
+            taker, lambda key: key in saved or (outlet.rules.reduces and self._has_partial(key[0]))
+        )
         self._committed -= lost
         self._commit(held)
         self._rewind(lost)
@@ -233,10 +244,13 @@ class JobState:
                 self.ledger.abandon(step.credit)
         self._requeue(partition)
 
-    def _requeue(self, partition: int) -> None:
+    def _is_owed(self, partition: int) -> bool:
         keys = [(partition, number) for number in range(len(self._sizes[partition]))]
-        owed = any(outlet.lacks(key) for outlet in self._outlets for key in keys)
-        if owed or (self.rules.fused and not self._has_partial(partition)):
+        lacking = any(outlet.lacks(key) for outlet in self._outlets for key in keys)
+        return lacking or (self.rules.fused and not self._has_partial(partition))
+
+    def _requeue(self, partition: int) -> None:
+        if self._is_owed(partition):
             at = bisect.bisect_left(self._pending, partition)
             if at == len(self._pending) or self._pending[at] != partition:
                 self._pending.insert(at, partition)

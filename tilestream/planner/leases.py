@@ -1,5 +1,6 @@
 """Who is reading what."""
 
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 
 from tilestream.planner.credit import Credit
@@ -32,6 +33,7 @@ class Step:
 @dataclass(eq=False, slots=True)
 class Reader:
     number: int
+    node: str
     steps: dict[int, Step] = field(default_factory=dict)
     leases: dict[int, Lease] = field(default_factory=dict)
     """By job, the lease that has steps still to be given. A reader holds its decoded chunks."""
@@ -47,33 +49,38 @@ class Readers:
     def __init__(self) -> None:
         self.all: dict[int, Reader] = {}
         self.steps: dict[int, Step] = {}
-        self._by_load: list[dict[int, Reader]] = [{} for _ in range(DEPTH + 1)]
+        self._lines: defaultdict[tuple[str | None, int], OrderedDict[int, Reader]]
+        """By node, or None for all, and by load: the readers, longest waiting first."""
+        self._lines = defaultdict(OrderedDict)
         self._issued = 0
 
     def __len__(self) -> int:
         return len(self.all)
 
-    def add(self, number: int) -> None:
+    def add(self, number: int, node: str) -> None:
         if number not in self.all:
-            self.all[number] = self._by_load[0][number] = Reader(number)
+            self.all[number] = Reader(number, node)
+            self._line_up(self.all[number])
 
     def remove(self, reader: Reader) -> None:
-        del self.all[reader.number], self._by_load[len(reader.steps)][reader.number]
+        self._step_out(reader)
+        del self.all[reader.number]
         for number in reader.steps:
             del self.steps[number]
 
-    def least_busy(self) -> Reader | None:
-        for readers in self._by_load[:DEPTH]:
-            for reader in readers.values():
-                return reader
+    def least_busy(self, near: tuple[str, ...]) -> Reader | None:
+        for load in range(DEPTH):
+            for node in (*near, None):
+                for reader in self._lines[node, load].values():
+                    return reader
         return None
 
     def start(self, lease: Lease, credit: Credit) -> Step:
         self._issued += 1
         step, reader = Step(self._issued, lease, lease.issued, credit), lease.reader
-        del self._by_load[len(reader.steps)][reader.number]
+        self._step_out(reader)
         self.steps[step.number] = reader.steps[step.number] = step
-        self._by_load[len(reader.steps)][reader.number] = reader
+        self._line_up(reader)
         lease.issued += 1
         lease.steps.append(step)
         return step
@@ -82,6 +89,15 @@ class Readers:
         """None for a step that was answered before, or whose reader is gone."""
         if step := self.steps.pop(number, None):
             reader = step.lease.reader
-            del self._by_load[len(reader.steps)][reader.number], reader.steps[number]
-            self._by_load[len(reader.steps)][reader.number] = reader
+            self._step_out(reader)
+            del reader.steps[number]
+            self._line_up(reader)
         return step
+
+    def _line_up(self, reader: Reader) -> None:
+        for node in (reader.node, None):
+            self._lines[node, len(reader.steps)][reader.number] = reader
+
+    def _step_out(self, reader: Reader) -> None:
+        for node in (reader.node, None):
+            del self._lines[node, len(reader.steps)][reader.number]

@@ -13,12 +13,12 @@ class Outlet:
 
     def __init__(self, rules: OutletRules, sizes: list[tuple[int, ...]], ledger: Ledger) -> None:
         self.rules = rules
-        self.used: Counter[int] = Counter()
+        self.used: Counter[int] = Counter(partition for partition, _ in rules.taken)
         """For each partition, how many messages their takers are done with."""
         self._sizes = sizes
         self._ledger = ledger
         self._queue: dict[Key, tuple[Delivery, Credit | None]] = {}
-        self._handed: dict[Key, Taker] = {}
+        self._handed: dict[Key, Taker] = dict.fromkeys(rules.taken)
         self._held: dict[Taker, Delivery] = {}
         self._waiting: dict[Taker, None] = {}
         self._next: Key = (0, 0)
@@ -55,11 +55,11 @@ class Outlet:
         delivery = self._unhand(taker)
         return {delivery.key[0]} if delivery else set()
 
-    def lose_taker(self, taker: Taker, safe: Callable[[int], bool]) -> set[int]:
-        """Forget all that it was handed, but for `safe` partitions. Returns the others."""
+    def lose_taker(self, taker: Taker, safe: Callable[[Key], bool]) -> set[int]:
+        """Forget all that it was handed, but for what is `safe`. Returns the partitions."""
         self.release(taker)
         lost = set()
-        for key in [key for key, to in self._handed.items() if to == taker and not safe(key[0])]:
+        for key in [key for key, to in self._handed.items() if to == taker and not safe(key)]:
             del self._handed[key]
             self.used[key[0]] -= 1
             self._next = min(self._next, key)

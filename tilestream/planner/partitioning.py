@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilestream.core.geometry import Edges, Geometry, longest_chunk
+from tilestream.core.geometry import Edges, Geometry
 from tilestream.core.region import Indices, Region, as_array, compact, cuts_between, pieces
 from tilestream.core.shapes import Box, box_shape, whole
 from tilestream.core.sizes import format_size
@@ -99,11 +99,11 @@ def cut(geometry: Geometry, tiling: Tiling, limits: Limits, ordered: bool, parts
             return _cut_in_bands(frames, chunk_cuts, group, boxes, frame_bytes, limits)
 
     # A chunk is decoded whole in any case, so holding one chunk's worth of frames costs no more.
-    chunk_share = math.prod(map(longest_chunk, geometry.sig_edges)) / math.prod(geometry.sig_shape)
-    longest = max(limits.slab // frame_bytes, int(geometry.scan.frames_a_chunk * chunk_share), 1)
+    longest = max(limits.slab, geometry.chunk_bytes) // frame_bytes or 1
     length = max(limits.partition // frame_bytes, 1)
+    cuts: Indices | None = chunk_cuts
     if group > longest:
-        length, cuts = min(length, longest), chunk_cuts
+        length = min(length, longest)
         longest = -(-group // -(-group // longest))  # equal shares of the group
     else:
         cuts = _common_cuts(chunk_cuts, tiling.cuts(frames), len(frames), max(2 * length, group))

@@ -29,13 +29,22 @@ class Demand:
     partition_bytes: int | None = None
     forced: Forced = field(default_factory=Forced)
     notes: tuple[str, ...] = ()
+    wide_bands: bool = False
+    """Read parts of frames in as few and as big pieces as the budget allows."""
 
-    def within(self, store_bytes: int | None) -> "Demand":
-        """Leave the object store room for tiles in hand and for other jobs, or it would spill."""
-        if store_bytes is None or self.memory <= store_bytes // 3:
-            return self
-        note = f"The budget is cut to a third of the {format_size(store_bytes)} object store."
-        return replace(self, memory=store_bytes // 3, notes=(*self.notes, note))
+
+@dataclass(frozen=True)
+class Capacity:
+    """What the pool has to offer."""
+
+    workers: int
+    store_bytes: int | None = None
+    """The smallest object store of any node."""
+    reader_bytes: int | None = None
+    """The least memory that a node has for each of its readers."""
+    one_node: bool = True
+    holders: tuple[str, ...] = ()
+    """The nodes that have the files on a disk of their own, unless all do."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +53,7 @@ class Plan:
 
     partitions: list[Partition]
     tiling: Tiling
-    workers: int
+    capacity: Capacity
     memory: int
     frame_count: int
     frame_pixels: int
@@ -52,6 +61,10 @@ class Plan:
     decodes: float
     """How often the average chunk is decoded."""
     reasons: tuple[str, ...]
+
+    @property
+    def workers(self) -> int:
+        return self.capacity.workers
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +80,8 @@ class Plan:
     __repr__ = __str__
 
 
-def make_plan(geometry: Geometry, demand: Demand, workers: int) -> Plan:
+def make_plan(geometry: Geometry, demand: Demand, capacity: Capacity) -> Plan:
+    demand, workers = _within(demand, capacity), capacity.workers
     frame_pixels, count = math.prod(geometry.sig_shape), geometry.scan.count
     grain = _common_multiple(demand.tile_frames)
     message_frames = _message_frames(geometry, demand, workers, grain)
@@ -82,7 +96,8 @@ def make_plan(geometry: Geometry, demand: Demand, workers: int) -> Plan:
     else:
         frames = _partition_frames(geometry, demand, workers, message_frames)
         partition = frames * geometry.widest_frame_bytes
-        limits = Limits(partition, min(BAND_BYTES, demand.memory, partition), slab=demand.memory)
+        band = min(4 * BAND_BYTES, demand.memory // 4) if demand.wide_bands else BAND_BYTES
+        limits = Limits(partition, max(min(band, demand.memory, partition), 1), slab=demand.memory)
         done = cut(geometry, tiling, limits, demand.ordered, parts=not demand.whole_frames)
 
     nbytes = count * geometry.frame_bytes
@@ -103,7 +118,7 @@ def make_plan(geometry: Geometry, demand: Demand, workers: int) -> Plan:
     return Plan(
         done.partitions,
         tiling,
-        workers,
+        capacity,
         demand.memory,
         count,
         frame_pixels,
@@ -111,6 +126,19 @@ def make_plan(geometry: Geometry, demand: Demand, workers: int) -> Plan:
         done.decodes,
         tuple(reasons),
     )
+
+
+def _within(demand: Demand, capacity: Capacity) -> Demand:
+    """Leave room for tiles in hand, results and other jobs, or a node would spill or swap."""
+    rooms = {
+        "the object store": capacity.store_bytes,
+        "a node's memory for a reader": capacity.reader_bytes,
+    }
+    for name, room in rooms.items():
+        if room and demand.memory > room // 3:
+            note = f"The budget is cut to a third of {name}, which is {format_size(room)}."
+            demand = replace(demand, memory=room // 3, notes=(*demand.notes, note))
+    return demand
 
 
 def _block_frames(geometry: Geometry, demand: Demand, grain: int) -> int:

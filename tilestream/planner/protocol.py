@@ -20,6 +20,8 @@ class OutletRules:
     ordered: bool = False
     reduces: bool = False
     """Its takers make the job's partial states, so each partition stays with one of them."""
+    taken: frozenset[Key] = frozenset()
+    """The messages that a checkpoint already holds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,10 @@ class JobRules:
     """Whether a partition can only be leased together with its part of the source."""
     prepared: bool = False
     """Whether the user's code makes the messages, so that their planned sizes are guesses."""
+    merged: int = 0
+    """How many partitions' states a checkpoint already holds."""
+    near: tuple[str, ...] = ()
+    """The nodes whose readers to prefer, of those that are equally free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +51,7 @@ class Delivery:
 @dataclass(frozen=True, slots=True)
 class ReaderJoined:
     reader: int
+    node: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +137,8 @@ class TakerLost:
     job: int
     outlet: int
     taker: Taker
+    saved: frozenset[Key] = frozenset()
+    """But for these, which its checkpoint holds."""
 
 
 @dataclass(frozen=True, slots=True)

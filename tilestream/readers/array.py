@@ -3,6 +3,7 @@
 import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ class ArraySource(Source):
             )
             picked = _pick(stack[:, *sig], frames)
         else:  # flattening the scan axes would copy the whole array
-            picked = self.array[*np.unravel_index(frames, self.nav_shape), *sig]
+            key: tuple[Any, ...] = (*np.unravel_index(frames, self.nav_shape), *sig)
+            picked = self.array[key]
         return np.require(picked, self.dtype, ["C", "A"])
 
     @property
@@ -33,16 +35,7 @@ class ArraySource(Source):
         return True
 
     def part(self, frames: Frames, sig: Box) -> Source:
-        stored = np.sort(frames)
-        return ArrayPart(
-            name=self.name,
-            shape=self.shape,
-            sig_dims=self.sig_dims,
-            dtype=self.dtype,
-            data=self._read(stored, sig),
-            frames=stored,
-            sig=sig,
-        )
+        return ArrayPart.of(self, frames, sig)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,6 +45,12 @@ class ArrayPart(Source):
     data: Array
     frames: Frames
     sig: Box
+
+    @classmethod
+    def of(cls, source: Source, frames: Frames, sig: Box) -> "ArrayPart":
+        stored = np.sort(frames)
+        with source.reading() as read:
+            return cls.like(source, data=read(stored, sig), frames=stored, sig=sig)
 
     def reading(self) -> AbstractContextManager[Read]:
         return nullcontext(self._read)

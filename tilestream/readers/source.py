@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,11 @@ class Source(ABC):
                 f"{format_size(MAX_FRAME_BYTES)} each. Check the file, or give a lower sig_dims."
             )
 
+    @classmethod
+    def like(cls, other: "Source", **changes: Any) -> Self:
+        """Described as `other` is, but for `changes`."""
+        return cls(**{each.name: getattr(other, each.name) for each in fields(Source)} | changes)
+
     @property
     def nav_shape(self) -> Shape:
         return self.shape[: -self.sig_dims]
@@ -98,6 +103,11 @@ class Source(ABC):
     @property
     def shipped(self) -> bool:
         """Whether it lives in the caller's memory, so that readers are sent its `part`s instead."""
+        return False
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a read runs the user's functions, which may rightly take any time."""
         return False
 
     def part(self, frames: Frames, sig: Box) -> "Source":

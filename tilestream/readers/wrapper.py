@@ -1,6 +1,6 @@
 """A source that reads through another."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tilestream.core.shapes import Box, Frames
@@ -14,8 +14,7 @@ class Wrapper(Source):
     @classmethod
     def around(cls, inner: Source, **changes: Any) -> Self:
         """Describe it as `inner` is described, but for `changes`."""
-        described = {field.name: getattr(inner, field.name) for field in fields(Source)}
-        return cls(inner=inner, **described | changes)
+        return cls.like(inner, inner=inner, **changes)
 
     @property
     def shipped(self) -> bool:

@@ -16,7 +16,7 @@ from tilestream.transforms.step import Step
 class Tabled(Step):
     """A step whose tables depend on the box, which is the same for block after block."""
 
-    _last: dict[str, Any] = field(default_factory=dict, init=False)
+    _last: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
 
     def tables(self, box: Box) -> Any:
         known = self._last.get("tables")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tilestream.core.geometry import Edges, Geometry, Scan, edges_of
+from tilestream.core.geometry import Edges, Geometry, Scan, edges_of, longest_chunk
 from tilestream.core.meta import axis
 from tilestream.core.region import Region, as_array, pieces
-from tilestream.core.shapes import Array, Box, DType, Frames, Shape, whole
+from tilestream.core.shapes import Array, Box, DType, Frames, Shape, box_shape, whole
 from tilestream.core.sizes import MiB
 from tilestream.core.tile import Tile
 from tilestream.core.tiling import rows
@@ -65,6 +65,19 @@ class Pipeline:
             metadata["axes"] = nav + sig
         return metadata
 
+    def on(self, source: Source) -> "Pipeline":
+        """The same, from a source with the same pixels in other chunks."""
+        scan = replace(self.scan, stored_edges=stored_edges(source)[: -source.sig_dims])
+        return replace(self, source=source, scan=scan)
+
+    def source_pixels(self) -> "Pipeline":
+        """The source alone, with just the stored frames that this reads selected."""
+        source, scan = self.source, self.scan
+        stored = self._inputs(Region(scan.positions(), whole(self.sig_shape)))[0]
+        mask = np.zeros(source.frame_count, bool)
+        mask[as_array(stored.frames) + scan.offset] = True
+        return Pipeline(source, replace(scan_of(source, source.nav_shape), mask=mask))
+
     def then(self, step: Step) -> "Pipeline":
         return replace(self, steps=(*self.steps, step))
 
@@ -87,6 +100,8 @@ class Pipeline:
             sig_edges=edges,
             frame_bytes=frame_bytes,
             widest_frame_bytes=max(*sizes, frame_bytes),
+            chunk_bytes=math.prod(map(longest_chunk, stored_edges(self.source)))
+            * self.source.dtype.itemsize,
             halo=sum(step.halo for step in self.steps),
             shipped=self.source.shipped,
         )
@@ -118,19 +133,25 @@ class Pipeline:
                 blocks = _apply(step, blocks, output.sig)
         return blocks
 
+    def block_length(self, box: Box) -> int:
+        """A good `block_frames` where there is no plan."""
+        share = math.prod(box_shape(box)) / math.prod(self.sig_shape)
+        frames = BLOCK_BYTES / (self.geometry.widest_frame_bytes * share)
+        return max(int(frames), 8 * self.geometry.halo, 1)
+
     def read(self, region: Region) -> Generator[Tile, None, None]:
         """`blocks`, for a caller that reads just one region."""
-        block_frames = max(
-            BLOCK_BYTES // self.geometry.widest_frame_bytes, 8 * self.geometry.halo, 1
-        )
         with self.source.reading() as read:
-            yield from self.blocks(read, region, block_frames)
+            yield from self.blocks(read, region, self.block_length(region.sig))
 
     def sample(self, count: int) -> Array:
-        """The first frames, or ones where there is none, to see what a function makes of them."""
+        """The first frames, to see what a function makes of them. Made up, if they are dear."""
         first = self.scan.positions()[:count]
-        if not len(first):
-            return np.ones((count, *self.sig_shape), self.dtype)
+        dear = self.scan.frames_a_chunk * self.source.frame_bytes > 64 * BLOCK_BYTES
+        if dear or self.source.runs_user_code or not len(first):
+            return (
+                np.random.default_rng(0).uniform(1, 9, (count, *self.sig_shape)).astype(self.dtype)
+            )
         return np.concatenate([*map(np.asarray, self.read(Region(first, whole(self.sig_shape))))])
 
     def _inputs(self, region: Region) -> list[Region]:
