@@ -1,0 +1,1 @@
+"""tilestream against its peers, on data made here. Run `python -m benchmarks --help`."""

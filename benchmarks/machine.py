@@ -1,0 +1,65 @@
+"""The hardware, and how fast it reads."""
+
+import mmap
+import os
+import platform
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import psutil
+from llvmlite.binding import get_host_cpu_name
+
+Share = TypeVar("Share")
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def on_all_cores(work: Callable[[range], Share], count: int) -> list[Share]:
+    """`work` for each core's share of `range(count)`, in threads."""
+    shares = [range(count * i // CORES, count * (i + 1) // CORES) for i in range(CORES)]
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(work, filter(None, shares)))
+
+
+def read_through(path: Path) -> None:
+    """Load every byte into a register, through a mapping, which saves the copy of a `read`."""
+    step = mmap.ALLOCATIONGRANULARITY
+    with path.open("rb") as file:
+
+        def read(pages: range) -> None:
+            start, length = pages.start * step, len(pages) * step
+            with mmap.mmap(file.fileno(), length, offset=start, prot=mmap.PROT_READ) as mapping:
+                np.frombuffer(mapping, np.uint32).max()
+
+        on_all_cores(read, path.stat().st_size // step)
+
+
+def evict(path: Path) -> None:
+    """Drop a file from the page cache."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def describe(sample: Path) -> dict[str, Any]:
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        read_through(sample)
+        times.append(time.perf_counter() - start)
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    packages = ["tilestream", "ray", "libertem", "dask", "h5py", "numba"]
+    return {
+        "cpu": f"{next(names, platform.machine())} ({get_host_cpu_name()})",
+        "cores": CORES,
+        "memory": psutil.virtual_memory().total,
+        "system": f"{platform.system()} {'.'.join(platform.release().split('.')[:2])}",
+        "read_bandwidth": sample.stat().st_size / min(times),
+        "versions": {"Python": platform.python_version()} | {p: version(p) for p in packages},
+    }

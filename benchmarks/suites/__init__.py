@@ -1,0 +1,1 @@
+"""Each module here is a suite: its `cells(bench)` yields races and figures, and does no work."""
