@@ -16,7 +16,13 @@ def geometry(shape, chunks, mask=None):
     scan = Scan(shape[:-2], 0, range(math.prod(shape[:-2])), mask, edges[:-2])
     frame_bytes = 2 * math.prod(shape[-2:])
     return Geometry(
-        scan, edges[-2:], frame_bytes, frame_bytes, 2 * math.prod(chunks), halo=0, shipped=False
+        scan,
+        edges[-2:],
+        frame_bytes,
+        frame_bytes,
+        2 * math.prod(chunks),
+        halo=0,
+        ships_pixels=False,
     )
 
 

@@ -16,9 +16,12 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import get_num_cpus
 
+from tilestream.actors.private_ray import INLINE_BYTES
+
 _CONFIG: dict[str, Any] = {
     # By default a used tile stays in the store for up to a second: gigabytes, at our rates.
     "free_objects_period_milliseconds": 0,
+    "max_direct_call_object_size": INLINE_BYTES,
     "worker_niceness": 0,
     # Nothing reads these without a dashboard, and every actor call would pay for them.
     "task_events_report_interval_ms": 0,

@@ -52,6 +52,7 @@ class _Thread:
 
 class InlineRuntime:
     in_process = True
+    inline_bytes = 0
 
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:
         return _Thread(cls, args)

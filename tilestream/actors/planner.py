@@ -1,6 +1,6 @@
 """The planner actor: it feeds events to the scheduler and carries out its commands.
 
-Tiles and partial states pass through it as references only. It makes the calls that return them,
+Tiles and big states pass through it as references only. It makes the calls that return them,
 so it owns them, and they outlive the reader that made them.
 """
 
@@ -148,7 +148,8 @@ class Planner:
                     record.pulls.pop(taker).set_result(delivery)
                 case p.Merge(_, partition, partial):
                     record.partials.append((partition, partial))
-                    record.urgent.set()
+                    if record.state.awaits_merging:
+                        record.urgent.set()
                 case p.ShipPart(_, partition):
                     record.wanted_parts.append(partition)
                     record.urgent.set()
@@ -195,6 +196,7 @@ class Planner:
         for activity, seconds in outcome.seconds.items():
             record.seconds_in[activity] += seconds
         record.by_reader[member.name] += read.last
+        partial = outcome.small_partial or partial
         self._handle(
             p.StepDone(read.step, message, outcome.message_bytes, partial, outcome.partial_bytes)
         )

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,10 @@ from pathlib import Path
 from unittest import mock
 
 from tilestream.core.errors import TilestreamError
+from tilestream.core.sizes import MiB
 
+INLINE_BYTES = 2 * MiB
+"""A partial state of a few frames crosses faster inside an answer than through the store."""
 _QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # workers share this interpreter; upload nothing
@@ -30,6 +34,7 @@ class PrivateRay:
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_FOLDER
         self._folder = tempfile.mkdtemp(prefix="ts", dir=None if short else "/tmp")
         self._token = secrets.token_hex(32)
+        self._started = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._head = subprocess.Popen(
             [sys.executable, "-P", "-m", "tilestream.actors.head", self._folder],
@@ -50,6 +55,7 @@ class PrivateRay:
             self._log.seek(0)
             log = self._log.read().decode(errors="replace")
             raise TilestreamError(f"The local Ray did not start. It said:\n{log[-4000:]}")
+        self._started = True
         # Ray read these settings on import, and keeps the first token that it is shown.
         with (
             mock.patch.dict(os.environ, RAY_AUTH_TOKEN=self._token, RAY_AUTH_MODE="token"),
@@ -60,8 +66,11 @@ class PrivateRay:
             ray.init(address, logging_level=logging.ERROR)
 
     def stop(self) -> None:
+        if not self._started:  # after Ctrl-C, do not wait for a start that nobody needs
+            self._head.terminate()
         with contextlib.suppress(BrokenPipeError):
             self._head.communicate("\n")  # a forked child could keep the pipe from ever closing
+        shutil.rmtree(self._folder, ignore_errors=True)  # a head that was still importing left it
         self._log.close()
         if "ray" in sys.modules:
             _forget_token()

@@ -33,7 +33,7 @@ class PipelineDatasource(Datasource):
         nbytes = -(-pipeline.scan.count // parallelism) * geometry.widest_frame_bytes
         demand = Demand(self._memory, takers=0, partition_bytes=max(nbytes, 1))
         partitions = make_plan(geometry, demand, Capacity(parallelism)).partitions
-        whole = None if geometry.shipped else Parcel.pack(pipeline)
+        whole = None if pipeline.source.shipped else Parcel.pack(pipeline)
         tasks = []
         for partition in partitions:
             parcel = whole or Parcel.pack(

@@ -9,14 +9,20 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.experimental import get_object_locations
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tilestream.actors.private_ray import INLINE_BYTES
 from tilestream.actors.runtime import Actor, Lost, Node, Ref
+from tilestream.core.sizes import KiB
 
+_STOCK_INLINE_BYTES = 100 * KiB
 _MANY_CALLS = 1_000_000
 """Every waiting taker keeps a call open on the planner."""
 
 
 class RayRuntime:
     in_process = False
+
+    def __init__(self, private: bool = False) -> None:
+        self.inline_bytes = int(0.9 * (INLINE_BYTES if private else _STOCK_INLINE_BYTES))
 
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:
         if node is not None:

@@ -36,12 +36,13 @@ class Order:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What the planner learns of a step. The pixels and the state pass it by."""
+    """What the planner learns of a step. The pixels, and any big state, pass it by."""
 
     bytes_read: int
     message_bytes: int
     partial_bytes: int
     seconds: dict[str, float]
+    small_partial: Parcel | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ class Reader:
             self._jobs[order.job] = _Work(spec, self._watchdog)
         if not self._runtime.in_process:
             failed_attempts.set(order.failures)
-        return self._jobs[order.job].step(order, part)
+        outcome, message, partial = self._jobs[order.job].step(order, part)
+        if isinstance(outcome, Outcome) and partial and partial.nbytes < self._runtime.inline_bytes:
+            return replace(outcome, small_partial=partial), message, None
+        return outcome, message, partial
 
     def forget(self, job: int) -> None:
         if work := self._jobs.pop(job, None):

@@ -35,6 +35,8 @@ class Node:
 class Runtime(Protocol):
     in_process: bool
     """Whether values are passed as they are, without a copy."""
+    inline_bytes: int
+    """Up to this size, a value is cheaper inside a call or an answer than behind a ref."""
 
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:
         """An actor, which holds no CPU unless `options` ask. It dies with this process."""

@@ -21,6 +21,8 @@ class Sink:
     """False lets the engine send parts of frames, where the file's chunks make that cheaper."""
     backend: str | tuple[str, ...] = "numpy"
     """The type of `tile.data`. Of several, the source's own is kept, or else the first is used."""
+    quick: bool = False
+    """Whether it handles about a gigabyte a second or more, so that long partitions pay."""
     result_axes: Literal["nav", "sig"] | None = None
     """Whether the result's first axes are the scan's or the frame's, for saving and plotting."""
 

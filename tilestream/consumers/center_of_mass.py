@@ -47,6 +47,7 @@ class CenterOfMass(PerFrame):
     """
 
     whole_frames = False
+    quick = True
     value_shape = (3,)
 
     def __init__(

@@ -44,6 +44,7 @@ class Histogram(Reduction[Binned]):
     """
 
     whole_frames = False
+    quick = True
 
     def __init__(self, bins: int | ArrayLike = 256, range: tuple[float, float] | None = None):
         self.bins, self.range = np.asarray(bins), range

@@ -29,6 +29,7 @@ class PerPixel(Reduction[Patches]):
     """Keeps a patch for each box that it has seen, so a state is no larger than its tiles need."""
 
     whole_frames = False
+    quick = True
 
     def setup(self, meta: Meta) -> None:
         self.dtype, self.sig_shape = meta.dtype, meta.sig_shape

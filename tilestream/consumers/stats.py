@@ -48,6 +48,7 @@ class Stats(Reduction[Tally]):
     """The min, max, sum, mean and count of the finite values, and how many others there are."""
 
     whole_frames = False
+    quick = True
 
     def setup(self, meta: Meta) -> None:
         require_real(self, meta)

@@ -30,6 +30,7 @@ class FrameSum(PerFrame):
     """The sum of each frame, in float64 or complex128. It is exact for integers, up to 2^53."""
 
     whole_frames = False
+    quick = True
     backend = DENSE_OR_SPARSE
 
     def setup(self, meta: Meta) -> None:
@@ -53,6 +54,7 @@ class MaskSums(PerFrame):
     """Sums of (frames, masks), with a plan made once for each box of the frame."""
 
     whole_frames = False
+    quick = True
     backend = DENSE_OR_SPARSE
 
     def setup(self, meta: Meta) -> None:

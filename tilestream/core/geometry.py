@@ -86,7 +86,7 @@ class Geometry:
     """The size of a frame at its largest, on the way from the source through the views."""
     chunk_bytes: int
     halo: int
-    shipped: bool
+    ships_pixels: bool
 
     @property
     def sig_shape(self) -> Shape:

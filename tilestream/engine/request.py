@@ -86,6 +86,10 @@ class Request:
             aligns=tuple(consumer.align for consumer in consumers),
             partition_bytes=self.partition_bytes,
             forced=self.forced,
+            quick=all(sink.quick for sink in sinks) and not self.pipeline.runs_user_code,
+            forwards=not self.pipeline.steps
+            and not (self.reductions and self.fuse)
+            and not any(map(_prepares, consumers)),
             wide_bands=self.wide_bands,
             notes=self._notes(),
         )

@@ -14,7 +14,6 @@ from tilestream.actors.runtime import Lost
 from tilestream.actors.saving import Bookmark
 from tilestream.actors.stopwatch import Stopwatch
 from tilestream.core.errors import user_code
-from tilestream.core.sizes import KiB
 from tilestream.engine.checkpoint import Checkpoint
 from tilestream.engine.crew import Crew
 from tilestream.engine.merging import Merger
@@ -23,9 +22,6 @@ from tilestream.engine.seats import Seats
 from tilestream.planner import protocol as p
 from tilestream.planner.plan import Plan
 from tilestream.planner.report import Report
-
-INLINE_BYTES = 90 * KiB
-"""Up to this size, Ray carries a value inside a call faster than through the object store."""
 
 
 class Stopped(Exception):
@@ -116,7 +112,7 @@ class Run:
         if not source.shipped:
             with user_code("Pickling the dataset"):
                 spec = replace(spec, source=Parcel.pack(source))
-        if spec.nbytes > INLINE_BYTES:
+        if spec.nbytes > self._runtime.inline_bytes:
             spec = self._runtime.put(spec)
         streams = self.request.streams.count if self.request.streams else 0
         poll: Future[News] | None
@@ -138,6 +134,12 @@ class Run:
             if self._seats.attend() and not poll:  # a replay takes the job up again
                 poll = self._call("poll", self._job, [])
             self._merge()
+            if not self._rules.outlets and self.merger.count == len(self.plan.partitions):
+                self._report = replace(
+                    self._report, frames=self.plan.frame_count, nbytes=self.plan.nbytes
+                )
+                on_news()
+                return  # the planner could only confirm it
             events, self._events = self._events, []
             if news:
                 poll = None if news.complete else self._call("poll", self._job, events)

@@ -5,6 +5,8 @@ from typing import Any, TypeVar, cast, overload
 
 import numba
 
+from tilestream.kernels.cache import KernelCache
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -14,5 +16,10 @@ def kernel(function: F, /) -> F: ...
 def kernel(**options: Any) -> Callable[[F], F]: ...
 def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
-    return cast(F, compiler if function is None else compiler(function))
+
+    def compiler(function: F) -> F:
+        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        compiled._cache = KernelCache(function)
+        return cast(F, compiled)
+
+    return compiler if function is None else compiler(function)

@@ -14,6 +14,8 @@ from tilestream.planner.outlet import Outlet
 
 MAX_FAILURES = 4
 """How often one partition may fail, or kill its reader, before the job fails."""
+MERGE_BYTES = 2**22
+"""States that are worth a message of their own. Fewer go with the next progress report."""
 
 
 class JobState:
@@ -46,6 +48,12 @@ class JobState:
     @property
     def complete(self) -> bool:
         return self._sealed and len(self._committed) == len(self._sizes)
+
+    @property
+    def awaits_merging(self) -> bool:
+        """Whether the job's end or its readers could be held up by states that wait."""
+        all_made = self._merged + len(self._unmerged) == len(self._sizes)
+        return all_made or self._unmerged_bytes >= min(self.rules.budget // 4, MERGE_BYTES)
 
     def handle(self, event: p.JobEvent) -> None:
         match event:

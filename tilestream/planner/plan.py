@@ -8,8 +8,10 @@ from tilestream.core.sizes import MiB, format_size
 from tilestream.planner.partitioning import Limits, Partition, Tiling, cut, cut_evenly
 from tilestream.transforms.pipeline import BLOCK_BYTES
 
-MESSAGE_BYTES = 32 * MiB
-"""An actor call costs about as much as copying 2 MiB, so messages are far bigger than that."""
+MESSAGE_BYTES = 64 * MiB
+"""Ray's work on a message costs as much as copying tens of MiB, so messages are big."""
+FORWARDED_BLOCK_BYTES = 16 * MiB
+"""Ray starts threads to store each array, so blocks that need not stay in cache are longer."""
 PARTITION_BYTES = 256 * MiB
 BAND_BYTES = 16 * MiB
 MAX_GRAIN = 4096
@@ -29,6 +31,10 @@ class Demand:
     partition_bytes: int | None = None
     forced: Forced = field(default_factory=Forced)
     notes: tuple[str, ...] = ()
+    quick: bool = False
+    """Whether all that is done to the pixels is fast, beside the cost of a partition."""
+    forwards: bool = False
+    """Whether readers send their blocks on and do nothing else with them."""
     wide_bands: bool = False
     """Read parts of frames in as few and as big pieces as the budget allows."""
 
@@ -145,7 +151,8 @@ def _block_frames(geometry: Geometry, demand: Demand, grain: int) -> int:
     if demand.forced.trickle:
         return grain
     frame_bytes = geometry.widest_frame_bytes
-    frames = min(BLOCK_BYTES, demand.memory) // frame_bytes
+    longer = min(FORWARDED_BLOCK_BYTES, demand.memory // 16) if demand.forwards else 0
+    frames = min(max(BLOCK_BYTES, longer), demand.memory) // frame_bytes
     # Halo frames are computed again for each block, so blocks are long beside them.
     frames = max(frames, min(8 * geometry.halo, demand.memory // frame_bytes // 4))
     return max(frames // grain, 1) * grain
@@ -154,10 +161,13 @@ def _block_frames(geometry: Geometry, demand: Demand, grain: int) -> int:
 def _message_frames(geometry: Geometry, demand: Demand, workers: int, grain: int) -> int:
     if demand.forced.trickle:
         return grain
-    # Each reader keeps two messages under way while two more wait to be taken.
-    size = min(MESSAGE_BYTES, max(demand.memory // (2 * workers + 4), min(MiB, demand.memory // 4)))
+    # Each reader keeps two messages under way. Ordered ones also wait for those before them.
+    share = demand.memory // max(2 * workers + 2 * demand.ordered, 4)
+    nbytes = geometry.scan.count * geometry.frame_bytes
+    size = min(MESSAGE_BYTES, max(share, min(MiB, demand.memory // 4)))
+    size = min(size, max(nbytes // 16, 16 * MiB))  # so that taking overlaps reading
     if demand.takers > 1:  # enough messages that the takers end up with like shares
-        size = min(size, geometry.scan.count * geometry.frame_bytes // (16 * demand.takers))
+        size = min(size, nbytes // (16 * demand.takers))
     return max(size // geometry.frame_bytes // grain, 1) * grain
 
 
@@ -169,14 +179,16 @@ def _partition_frames(geometry: Geometry, demand: Demand, workers: int, message_
     # a fast reader take over from a slow one. A big pool gets long ones, to spare the planner.
     share = max(-(-count // workers), 1)
     longest = max(PARTITION_BYTES * max(workers // 128, 1) // frame_bytes, 64)
-    if geometry.shipped:
+    if geometry.ships_pixels:
         longest = (
             max(demand.memory // (3 * workers + 1), min(4 * MiB, demand.memory)) // frame_bytes
         )
     if demand.ordered:  # readers can only run ahead of the first partition by the budget
         longest = min(longest, message_frames)
     longest = max(longest, 8 * geometry.halo, 1)
-    rounds = max(min(4, share * frame_bytes // (8 * MiB), share // 64), -(-share // longest), 1)
+    worth_a_round = PARTITION_BYTES if demand.quick else 8 * MiB
+    rounds = min(4, share * frame_bytes // worth_a_round, share // 64)
+    rounds = max(rounds, -(-share // longest), 1)
     return -(-share // rounds)
 
 

@@ -106,6 +106,11 @@ class Source(ABC):
         return False
 
     @property
+    def ships_pixels(self) -> bool:
+        """Whether its `part`s are about as big as their frames, and not just recipes for them."""
+        return self.shipped
+
+    @property
     def runs_user_code(self) -> bool:
         """Whether a read runs the user's functions, which may rightly take any time."""
         return False

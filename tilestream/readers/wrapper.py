@@ -20,6 +20,14 @@ class Wrapper(Source):
     def shipped(self) -> bool:
         return self.inner.shipped
 
+    @property
+    def ships_pixels(self) -> bool:
+        return self.inner.ships_pixels
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.inner.runs_user_code
+
     def part(self, frames: Frames, sig: Box) -> Source:
         return replace(self, inner=self.inner.part(*self.inner_pixels(frames, sig)))
 

@@ -16,7 +16,7 @@ from tilestream.core.sizes import MiB
 from tilestream.core.tile import Tile
 from tilestream.core.tiling import rows
 from tilestream.readers.source import Read, Source
-from tilestream.transforms.mapping import apply_with_halo, with_neighbours
+from tilestream.transforms.mapping import Map, apply_with_halo, with_neighbours
 from tilestream.transforms.step import Step
 
 BLOCK_BYTES = 4 * MiB
@@ -51,6 +51,10 @@ class Pipeline:
     @property
     def dtype(self) -> DType:
         return self.steps[-1].dtype if self.steps else self.source.dtype
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.source.runs_user_code or any(isinstance(step, Map) for step in self.steps)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -103,7 +107,7 @@ class Pipeline:
             chunk_bytes=math.prod(map(longest_chunk, stored_edges(self.source)))
             * self.source.dtype.itemsize,
             halo=sum(step.halo for step in self.steps),
-            shipped=self.source.shipped,
+            ships_pixels=self.source.ships_pixels,
         )
 
     def part(self, regions: Sequence[Region]) -> Source:

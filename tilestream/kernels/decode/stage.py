@@ -16,8 +16,10 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.ccallback import CFunc
 from numpy.typing import NDArray
 
+from tilestream.kernels.cache import KernelCache
 from tilestream.kernels.decode.memory import I64, Emitter, byte, operation
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -45,8 +47,10 @@ def helper(**options: Any) -> Callable[[F], F]:
 
 def decoder(function: Callable[[Numbers, Bytes, Bytes, Bytes, Bytes], int]) -> int:
     """Compile a decoder, and give its address."""
-    signature = types.int64(NUMBERS, BYTES, BYTES, BYTES, BYTES)
-    compiled = numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+    signature = (NUMBERS, BYTES, BYTES, BYTES, BYTES), types.int64
+    compiled = CFunc(function, signature, locals={}, options=dict(_OPTIONS))
+    compiled._cache = KernelCache(function)
+    compiled.compile()
     _ALIVE.append(compiled)
     return int(compiled.address)
 
