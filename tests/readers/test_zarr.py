@@ -9,7 +9,7 @@ import zarr
 from zarr import codecs
 
 from tests.readers.checks import assert_reads, noise, read
-from tilestream.core.errors import SourceError
+from tilestream.core.errors import SourceError, TilestreamWarning
 from tilestream.readers.formats import open_source
 
 DATA = noise((5, 4, 6, 7)) + 1
@@ -68,6 +68,23 @@ def test_unwritten_frames_are_blank_and_other_gaps_are_filled(tmp_path, options)
     filled = open_source(tmp_path / "a", unwritten="fill")
     assert filled.blank is None
     assert_reads(filled, array[:])
+
+
+@pytest.mark.parametrize("options", [{}, V2, {"shards": (5, 4, 6, 7)}])
+def test_frames_of_zeros_that_zarr_left_out_are_data(tmp_path, options):
+    data = DATA * (np.arange(20) % 6 != 1).reshape(5, 4, 1, 1)
+    path = write(tmp_path / "a", data, **options)
+    with pytest.warns(TilestreamWarning, match="4 of the 20 frames .* read as zeros"):
+        source = open_source(path)
+    assert source.blank is None
+    assert_reads(source, data, rounds=1)
+    assert np.flatnonzero(open_source(path, unwritten="blank").blank).tolist() == [1, 7, 13, 19]
+
+
+def test_the_frames_after_a_scan_was_stopped_are_blank(tmp_path):
+    array = zarr.create_array(tmp_path / "a", shape=DATA.shape, chunks=(1, 1, 6, 7), dtype="u2")
+    array[:3], array[3, :1] = DATA[:3], DATA[3, :1]
+    assert np.flatnonzero(open_source(tmp_path / "a").blank).tolist() == list(range(13, 20))
 
 
 def test_the_stack_is_found_or_chosen(tmp_path):

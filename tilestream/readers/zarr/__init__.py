@@ -2,13 +2,14 @@
 
 import math
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tilestream.core.errors import SourceError
+from tilestream.core.errors import SourceError, TilestreamWarning
 from tilestream.core.shapes import Array, Shape
 from tilestream.readers.description import KEY
 from tilestream.readers.files import Stamp
@@ -25,11 +26,11 @@ MAX_CHUNK_BYTES = 2**33
 
 
 def open_source(
-    path: Path, *, key: str | None = None, sig_dims: int | None = None, unwritten: str = "blank"
+    path: Path, *, key: str | None = None, sig_dims: int | None = None, unwritten: str = "auto"
 ) -> Source:
-    """With `unwritten="fill"`, frames without any chunk hold the fill value and are not blank."""
-    if unwritten not in ("blank", "fill"):
-        raise SourceError(f'{path}: unwritten={unwritten!r} is not "blank" or "fill".')
+    """`unwritten` says whether frames without any chunk are "blank" or hold the "fill" value."""
+    if unwritten not in ("auto", "blank", "fill"):
+        raise SourceError(f'{path}: unwritten={unwritten!r} is not "auto", "blank" or "fill".')
     with open_store(path) as store:
         node, others = find_array(store, key)
         name, document = f"{path}:/{node}" if node else str(path), store.metadata_name(node) or ""
@@ -48,8 +49,18 @@ def open_source(
     encoding = parse_encoding(stored, dtype)
     if encoding and encoding.sharding and not path.is_dir():
         encoding = None  # a ZIP member cannot be read in parts
-    if "blank" not in fields and unwritten == "blank" and 0 < fields["sig_dims"] <= len(shape):
-        fields["blank"] = _blank(name, objects, encoding, shape, fields["sig_dims"])
+    if "blank" not in fields and unwritten != "fill" and 0 < fields["sig_dims"] <= len(shape):
+        blank = _blank(name, objects, encoding, shape, fields["sig_dims"])
+        if unwritten == "auto" and blank is not None and fill == 0 and _has_gaps(blank):
+            warnings.warn(
+                f"{blank.sum()} of the {blank.size} frames of {name} have no chunk, and read as "
+                "zeros, since zarr stores no chunk that holds only zeros. If they are missing "
+                'instead, pass unwritten="blank". To confirm the zeros, pass unwritten="fill".',
+                TilestreamWarning,
+                stacklevel=2,
+            )
+        else:
+            fields |= {"blank": blank, "blanks_declared": unwritten == "blank"}
     storage = {"format": "zarr", "key": f"/{node}", "codec": codecs, "other_arrays": others}
     return ZarrSource(
         name=name,
@@ -117,6 +128,11 @@ def _objects(store: Store, node: str, stored: Any, shape: Shape, shard: Shape) -
         if all(map(int.__lt__, index, grid)):  # a shrunken array may leave chunks behind
             versions[index] = version
     return Objects(str(store.path / node), prefix, separator, shard, versions)
+
+
+def _has_gaps(unwritten: Array) -> bool:
+    """Whether a stored frame follows an unwritten one, as none does in a scan that was stopped."""
+    return bool((unwritten[:-1] & ~unwritten[1:]).any())
 
 
 def _blank(
