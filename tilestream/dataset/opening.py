@@ -64,10 +64,11 @@ def arrange(
     span = pipeline.scan.span
     # An offset that accounts for the difference is the user's own answer to it.
     if positions != stored and positions + sync_offset != stored:
+        losses = {"frames are ignored": stored, "positions are blank": positions}
+        lost = (f"{n - len(span)} {what}" for what, n in losses.items() if n > len(span))
         _warn(
             f"{source.name} holds {stored} frames, and the scan of shape {shape} has {positions} "
-            f"positions: {stored - len(span)} frames are ignored and "
-            f"{positions - len(span)} positions are blank."
+            f"positions: {' and '.join(lost)}."
         )
     if (unwritten := len(span) - pipeline.scan.count) and not source.blanks_declared:
         message = f"{unwritten} of the {stored} frames of {source.name} are blank: never written."

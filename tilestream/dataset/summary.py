@@ -1,7 +1,7 @@
 """The facts about a dataset: as plain values, as text, and as a notebook's HTML."""
 
 import html
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tilestream.core.sizes import format_size
@@ -106,16 +106,26 @@ def _chunk_lengths(lengths: int | list[int]) -> str:
 
 def _axis(index: int, axis: Mapping[str, Any]) -> str | None:
     units = f" {axis['units']}".rstrip()
-    if not (axis["name"] or units) and (axis["scale"], axis["offset"]) == (1, 0):
-        return None
     name = f"{index} {axis['name']}".rstrip()
-    return f"{name}: steps of {axis['scale']:.6g}{units} from {axis['offset']:.6g}"
+    if not units and (axis["scale"], axis["offset"]) == (1, 0):
+        return name if axis["name"] else None
+    return f"{name}: steps of {axis['scale']:.6g}{units} from {axis['offset'] or 0:.6g}"
 
 
 def _metadata(metadata: Mapping[str, Any]) -> list[str]:
-    lines = [f"{name}: {value}" for name, value in metadata.items()]
+    lines = list(_flat(metadata))
     shown = [
         line if len(line) <= _MAX_CHARACTERS else line[: _MAX_CHARACTERS - 3] + "..."
         for line in lines[:_MAX_METADATA_ROWS]
     ]
     return shown + [f"and {len(lines) - len(shown)} more"] * (len(lines) > len(shown))
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """A line for each value, with the units that HDF5 files give as `NAME_units`."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{name}/")
+        elif not (name.endswith("_units") and name.removesuffix("_units") in values):
+            text = f"{value:.7g}" if isinstance(value, float) else value
+            yield f"{prefix}{name}: {text} {values.get(f'{name}_units', '')}".rstrip()

@@ -14,6 +14,7 @@ from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Shape
 from tilestream.core.sizes import format_size
 from tilestream.dataset.gather import index
+from tilestream.dataset.summary import as_html
 from tilestream.readers.source import check_dtype
 from tilestream.transforms.binning import Bin
 from tilestream.transforms.cast import Cast
@@ -222,6 +223,9 @@ class Dataset:
             f"<Dataset {self.nav_shape} x {self.sig_shape} {self.dtype}, {size}: "
             f"{self.pipeline.source.name}{views}>"
         )
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
 
 def _pixel_dtype(dtype: DTypeLike, name: str) -> DType:

@@ -205,7 +205,7 @@ def _detect(path: str, options: Mapping[str, Any]) -> str:
         return "empad"
     raise SourceError(
         f"{path} is of no known format. Give format= (one of {_names()}); for plain pixels, "
-        'format="raw" with dtype and sig_shape.'
+        'format="raw" with dtype= and sig_shape=.'
     )
 
 

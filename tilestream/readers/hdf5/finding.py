@@ -131,7 +131,8 @@ class Survey:
                 raise SourceError(f"{name} has no stack of frames that can be read. {error}")
         if not best:
             raise SourceError(
-                f"{name} holds no stack of frames: it has no numeric array of two or more axes."
+                f"{name} holds no stack of frames: it has no numeric array of two or more axes. "
+                "If a master file lies beside it, open that."
             )
         equals = [each for each in self.candidates.values() if each.rank == best.rank]
         if len(equals) > 1:
