@@ -56,6 +56,20 @@ def test_views_apply_in_the_order_typed(cli, scan):
     np.testing.assert_array_equal(ts.load("b.h5")["sum"], binned[1:3])
 
 
+def test_an_argument_can_name_an_array_inside_a_file(cli, scan):
+    cli("run scan.npy --min --max -o both.h5")
+    cli("run scan.npy --dark both.h5:/min --sum -o out.h5")
+    np.testing.assert_array_equal(ts.load("out.h5")["sum"], (scan - scan.min((0, 1))).sum((0, 1)))
+
+
+def test_a_mask_beside_the_frame_warns(cli, scan):
+    assert "Warning: --ring: this ring covers nothing" in cli("run scan.npy --ring 20 60").stderr
+
+
+def test_advice_can_be_typed_as_it_stands(cli, scan):
+    assert "--sig-shape 256 256" in cli("info scan.npy --format raw", 1).stderr
+
+
 def test_json_is_exact_and_strict(cli, scan):
     np.save("big.npy", np.full((2, 3, 3), 2**62 + 1, np.uint64))
     out = json.loads(cli("run big.npy --sum --stats --json -o out.h5").stdout)

@@ -18,6 +18,7 @@ _KEYWORD = re.compile(
     r"(?<![^ (])(?:(partial)=True|(detector_mask)=False|"
     r'(key|format|sig_dims|nav_shape|sig_shape|sync_offset|unwritten|dtype)=(?:"(\w+)")?)'
 )
+_SHAPE = re.compile(r"(?<=-shape )\(([\d, ]+)\)")
 _LISTED_ARRAY = re.compile(r"(?:(?<=key=):|;) (?=/[^;]* \(\d+, [\d, ]+\) \w+(?:;|$))")
 
 
@@ -70,7 +71,8 @@ def with_flags(message: str) -> str:
         return f"{spelled} {value or ''}" if value or follows else spelled
 
     first, newline, rest = message.partition("\n")
-    return _KEYWORD.sub(flag, first) + newline + rest
+    first = _SHAPE.sub(lambda match: match[1].replace(",", ""), _KEYWORD.sub(flag, first))
+    return first + newline + rest
 
 
 def _message(error: Exception) -> str:

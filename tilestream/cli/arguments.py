@@ -3,6 +3,7 @@
 import inspect
 import os
 import typing
+import warnings
 from collections import abc
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,6 +18,7 @@ from tilestream.cli import arrays, catalog
 from tilestream.cli.catalog import Parameters, alternatives, is_required, parameters
 from tilestream.cli.place import Place, choices, nearest
 from tilestream.cli.user_code import resolve
+from tilestream.core.errors import TilestreamWarning
 
 _ALIKE: dict[Any, Any] = {os.PathLike: Path, tuple: abc.Sequence, list: abc.Sequence}
 _PLAIN_FORMS: dict[str, Any] = {"masks": ArrayLike, "limits": tuple[float, float]}
@@ -158,7 +160,11 @@ def _array(value: Any, place: Place) -> Any:
     if "path" in value:
         return arrays.read(place.mapping(value), place)
     name, given = named(place.mapping(value, [*arrays.MASKS, "path"]), place)
-    return call(partial(arrays.MASKS[name], place.shape), given, place / name)
+    mask = call(partial(arrays.MASKS[name], place.shape), given, place / name)
+    if not mask.any():
+        cause = f"this {name} covers nothing of the shape {place.shape}. Give it in pixels."
+        warnings.warn(str((place / name).mistake(cause)), TilestreamWarning, stacklevel=1)
+    return mask
 
 
 def _function(entry: Any, place: Place) -> Any:

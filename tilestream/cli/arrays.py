@@ -1,5 +1,6 @@
 """Arrays that a description gives by file, or by shape: darks, gains, masks and regions."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -33,7 +34,10 @@ def parse_range(text: str, place: Place) -> slice:
 def read(given: Mapping[str, Any], place: Place) -> Any:
     """A whole file: whatever `ts.open` reads with these options, or SciPy's sparse .npz."""
     options = dict(given)
-    path = place.path(str(options.pop("path")))
+    name = str(options.pop("path"))
+    if inside := re.fullmatch(r"(.+\.\w+):(/.*)", name):  # as in darks.h5:/mean
+        name, options["key"] = inside.groups()
+    path = place.path(name)
     with place.blamed():
         if path.suffix.lower() == ".npz":
             from scipy.sparse import load_npz

@@ -76,14 +76,18 @@ def _in_words(value: Any) -> str:
     if is_table(value):
         return f"{value.num_rows} rows of {', '.join(value.column_names)}"
     if isinstance(value, np.ndarray):
-        figures = ", ".join(f"{name} {_number(each)}" for name, each in _figures(value).items())
+        figures = ", ".join(
+            f"{name} {_number(each, 12 if name == 'total' else 6)}"
+            for name, each in _figures(value).items()
+        )
         return f"{format_shape(value.shape)} {value.dtype}: {figures or 'no finite values'}"
     return os.fspath(value) if isinstance(value, os.PathLike) else _number(value)
 
 
-def _number(value: Any) -> str:
+def _number(value: Any, digits: int = 12) -> str:
     if isinstance(value, float):
-        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else f"{value:.12g}"
+        whole = value.is_integer() and abs(value) < 2**53
+        return str(int(value)) if whole else f"{value:.{digits}g}"
     return str(value)
 
 

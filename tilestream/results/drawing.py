@@ -48,7 +48,9 @@ def image(values: Array, dims: Dims, ax: Axes, *, signed: bool = False) -> None:
         norm = SymLogNorm(floor, 0.3, vmin=low, vmax=high)
     name = "RdBu_r" if signed else "magma" if dims[0].space == "sig" else "gray"
     shown = _show(np.clip(values, norm.vmin, norm.vmax), dims, ax, norm=norm, cmap=_colours(name))
-    ax.figure.colorbar(shown, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+    clipped = (values < norm.vmin).any() + 2 * (values > norm.vmax).any()
+    arrows: Any = ("neither", "min", "max", "both")[clipped]
+    ax.figure.colorbar(shown, cax=ax.inset_axes((1.03, 0, 0.04, 1)), extend=arrows)
 
 
 def vector_field(vectors: Array, dims: Dims, ax: Axes) -> None:
@@ -71,13 +73,14 @@ def lines(values: Array, dim: Dim, ax: Axes, *, labels: Sequence[str] = ()) -> N
         ax.legend(drawn, labels)
     finite = values[np.isfinite(values)]
     if finite.size and finite.min() >= 0 and (floor := _log_floor(finite, finite.max())):
-        ax.set_yscale("symlog", linthresh=floor, linscale=0.3)
+        ax.set_yscale("symlog", linthresh=max(finite.min(), floor / 100), linscale=0.3)
         ax.set_ylim(bottom=0.8 * finite.min())
 
 
 def histogram(counts: Array, edges: Array, ax: Axes) -> None:
     ax.stairs(counts, edges, fill=True)
     ax.set(xlabel="value", ylabel="pixels", yscale="log" if counts.any() else "linear")
+    ax.set_ylim(bottom=0.5 * counts.any())
 
 
 def figures(numbers: Mapping[str, Any], ax: Axes) -> None:
