@@ -7,7 +7,7 @@ from typing import Any
 from tilestream.actors.folding import Folder
 from tilestream.actors.inbox import Address, Inbox, Received
 from tilestream.actors.parcel import Failure, Parcel
-from tilestream.actors.saving import Bookmark, Pacer, save
+from tilestream.actors.saving import Bookmark, Pacer, save, using
 from tilestream.actors.spec import JobSpec, PackedSink
 from tilestream.actors.stopwatch import Stopwatch
 from tilestream.consumers.base import Consumer
@@ -66,28 +66,36 @@ class _Feeding:
             watch,
         )
         self._taken = set(bookmark.taken if bookmark else ())
+        self._saved = len(self._taken) if bookmark and bookmark.state else None
+        """How many messages the checkpoint on disk holds."""
         self._pacer = Pacer()
 
     def run(self, meta: Meta, inbox: Inbox) -> Any:
         consumer, bookmark = self._consumer, self._bookmark
-        try:
-            if bookmark and bookmark.state:
-                consumer.resume(meta, bookmark.state.unpack())
-            else:
-                consumer.open(meta)
-            self._save()
-            while self._take(self._next(inbox)):
-                if self._pacer.due:
-                    self._save()
-            result = consumer.close()
-        except Exception:
-            if not bookmark:  # with one, the unfinished output is what the next try goes on from
+        if bookmark and bookmark.state and bookmark.closed:
+            return bookmark.state.unpack()
+        with using(meta.checkpoint) if meta.checkpoint else contextlib.nullcontext():
+            try:
+                return self._live(meta, inbox)
+            except BaseException:
                 with contextlib.suppress(Exception):  # the first error is the one to report
-                    consumer.abort()
-            raise
+                    consumer.suspend() if bookmark else consumer.abort()
+                raise
+
+    def _live(self, meta: Meta, inbox: Inbox) -> Any:
+        consumer, bookmark = self._consumer, self._bookmark
+        if bookmark and bookmark.state:
+            consumer.resume(meta, bookmark.state.unpack())
+        else:
+            consumer.open(meta)
+        self._save()
+        while self._take(self._next(inbox)):
+            if self._pacer.due:
+                self._save()
+        self._save()  # so that one that dies in `close` has no tile left to take
+        result = consumer.close()
         self._watch.lap("consuming")
-        if bookmark:
-            bookmark.path.unlink(missing_ok=True)
+        self._store(result, closed=True)
         return result
 
     def _next(self, inbox: Inbox) -> Received | None:
@@ -113,12 +121,15 @@ class _Feeding:
         return True
 
     def _save(self) -> None:
-        if self._bookmark:
+        if self._bookmark and self._saved != len(self._taken):
             with self._pacer.timing():
-                save(
-                    self._bookmark.path,
-                    {"taken": sorted(self._taken), "state": self._consumer.checkpoint()},
-                )
+                self._store(self._consumer.checkpoint(), closed=False)
+
+    def _store(self, state: Any, closed: bool) -> None:
+        if self._bookmark:
+            record = {"taken": sorted(self._taken), "state": state, "closed": closed}
+            save(self._bookmark.path, record)
+            self._saved = len(self._taken)
             self._watch.lap("checkpointing")
 
 

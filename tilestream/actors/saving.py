@@ -1,9 +1,10 @@
 """The files of a checkpoint, and how often they are written."""
 
+import fcntl
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from tilestream.planner.protocol import Key
 
 VERSION = 1
 _MAGIC = b"tilestream checkpoint"
+_LINGER_SECONDS = 60.0
 
 
 def save(path: Path, value: Any) -> None:
@@ -41,6 +43,26 @@ def load(path: Path) -> Any:
         return Parcel(pickled, ()).unpack()
 
 
+@contextmanager
+def using(job_file: str) -> Iterator[None]:
+    """Show that an actor may still write to the checkpoint, which can outlast its caller."""
+    with open(job_file, "rb") as file:
+        with suppress(OSError):  # a file system without locks
+            fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+
+
+def await_unused(job_file: Path) -> None:
+    deadline = time.monotonic() + _LINGER_SECONDS
+    with job_file.open("ab") as file, suppress(OSError):
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            time.sleep(0.05)
+        raise JobError(f"An actor of an earlier run still uses the checkpoint {job_file.parent}.")
+
+
 class Pacer:
     """Saves as often as it can while spending no more than a twentieth of the time on that."""
 
@@ -65,12 +87,11 @@ class Bookmark:
     path: Path
     taken: frozenset[Key] = frozenset()
     state: Parcel | None = None
+    closed: bool = False
+    """Whether it has ended, and `state` is its result."""
 
     @classmethod
     def at(cls, path: Path) -> "Bookmark":
-        saved = load(path)
-        return (
-            cls(path, frozenset(saved["taken"]), Parcel.pack(saved["state"]))
-            if saved
-            else cls(path)
-        )
+        if (saved := load(path)) is None:
+            return cls(path)
+        return cls(path, frozenset(saved["taken"]), Parcel.pack(saved["state"]), saved["closed"])

@@ -97,6 +97,9 @@ class Consumer(Sink, ABC):
         """Runs instead of `open`. Tiles that came after that checkpoint will come again."""
         raise NotImplementedError
 
+    def suspend(self) -> None:
+        """Runs in the actor instead of `abort` in a job with a checkpoint: close, but keep."""
+
     def abort(self) -> None:
         """Clean up after a job that failed or was cancelled.
 

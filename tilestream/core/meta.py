@@ -43,6 +43,8 @@ class Meta:
     """The absolute path of each file or folder that is read."""
     missing: NDArray[np.bool_] | None = None
     """For each position, flat, whether it is blank or unselected. None where all will arrive."""
+    checkpoint: str | None = None
+    """If the job has one, a file in it: named as in no other job, and there while it can resume."""
 
     @property
     def shape(self) -> Shape:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import secrets
 import shutil
 import weakref
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tilestream.actors.saving import Bookmark, Pacer, load, save
+from tilestream.actors.saving import Bookmark, Pacer, await_unused, load, save
 from tilestream.consumers.base import Consumer
 from tilestream.core.errors import JobError
 from tilestream.core.fingerprint import fingerprint
@@ -22,6 +23,14 @@ from tilestream.planner.plan import Plan
 from tilestream.readers.memory import Troubled
 
 _SUFFIX = ".checkpoint"
+_JOB = f"job-{'[0-9a-f]' * 16}"
+
+
+def job_file(folder: str | os.PathLike[str]) -> str:
+    """`Meta.checkpoint`: that of the job which the folder holds, or else a new name."""
+    folder = Path(folder).expanduser().absolute()
+    held = folder.glob(_JOB + _SUFFIX) if os.path.exists(folder / f"plan{_SUFFIX}") else ()
+    return str(min(held, default=folder / f"job-{secrets.token_hex(8)}{_SUFFIX}"))
 
 
 class Checkpoint:
@@ -30,14 +39,16 @@ class Checkpoint:
     Each is replaced atomically and says which part of the plan it covers, so they need not agree.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], request: Request, given: Consumers) -> None:
+    def __init__(self, request: Request, given: Consumers) -> None:
         for each in request.consumers:
             if type(each.sink).checkpoint is Consumer.checkpoint or each.sink.actors != 1:
                 raise JobError(
                     f"{each.title} cannot be checkpointed. That takes a reduction, WriteHDF5, or a "
                     "Consumer with one actor that defines checkpoint and resume."
                 )
-        self._folder = Path(folder).expanduser().absolute()
+        assert request.meta.checkpoint
+        self._job_file = Path(request.meta.checkpoint)
+        self._folder = self._job_file.parent
         self._pacer = Pacer()
         self._saved_count = 0
         pipeline, scan, source = request.pipeline, request.pipeline.scan, request.pipeline.source
@@ -66,6 +77,7 @@ class Checkpoint:
         path = self._path("plan")
         if (saved := load(path)) is None:
             self._remove_files()
+            save(self._job_file, None)
             partitions = [[(r.frames, r.sig) for r in each.regions] for each in plan.partitions]
             save(
                 path,
@@ -77,6 +89,7 @@ class Checkpoint:
                 f"The checkpoint {self._folder} is of another job, which differs in its "
                 f"{' and '.join(differing)}. Run that job, or remove the folder, or give another."
             )
+        await_unused(self._job_file)
         return replace(
             plan,
             partitions=[Partition(tuple(Region(*r) for r in each)) for each in saved["partitions"]],
@@ -110,7 +123,7 @@ class Checkpoint:
             self._folder.rmdir()
 
     def _remove_files(self) -> None:
-        for name in ("plan", "reductions", "consumer-[0-9]*"):
+        for name in ("plan", "reductions", "consumer-[0-9]*", _JOB):
             for path in self._folder.glob(f"{name}{_SUFFIX}"):
                 path.unlink()
             for path in self._folder.glob(f".{name}{_SUFFIX}.*"):  # saves that were cut short

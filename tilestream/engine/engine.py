@@ -16,7 +16,7 @@ from tilestream.core.errors import TilestreamError
 from tilestream.core.shapes import Shape
 from tilestream.core.sizes import parse_size
 from tilestream.dataset.views import Dataset
-from tilestream.engine.checkpoint import Checkpoint
+from tilestream.engine.checkpoint import Checkpoint, job_file
 from tilestream.engine.course import Course, lay_out
 from tilestream.engine.crew import Crew
 from tilestream.engine.job import Job
@@ -106,8 +106,9 @@ class Engine:
     ) -> Job:
         """`run`, without waiting. What can be refused is refused here, before any work."""
         self._check_open()
-        request = _request(dataset, consumers, fuse, partition_size)
-        saved = None if checkpoint is None else Checkpoint(checkpoint, request, consumers)
+        kept = None if checkpoint is None else job_file(checkpoint)
+        request = _request(dataset, consumers, fuse, partition_size, kept)
+        saved = None if kept is None else Checkpoint(request, consumers)
         try:
             return self._start(Course(self._crew, request, saved), progress)
         except BaseException:
@@ -219,7 +220,7 @@ class Engine:
             return InlineRuntime()
         from tilestream.actors.ray_runtime import RayRuntime
 
-        return RayRuntime()
+        return RayRuntime(private=self._connection.private is not None)
 
     def _start(self, course: Course, progress: bool) -> Job:
         with self._lock:
@@ -236,7 +237,11 @@ class Engine:
 
 
 def _request(
-    dataset: Dataset, consumers: Consumers, fuse: bool, partition_size: int | str | None
+    dataset: Dataset,
+    consumers: Consumers,
+    fuse: bool,
+    partition_size: int | str | None,
+    checkpoint: str | None = None,
 ) -> Request:
     nbytes = None if partition_size is None else parse_size(partition_size, "partition_size")
-    return for_consumers(dataset, consumers, fuse, nbytes)
+    return for_consumers(dataset, consumers, fuse, nbytes, checkpoint)

@@ -143,9 +143,13 @@ class Request:
 
 
 def for_consumers(
-    dataset: Dataset, consumers: Consumers, fuse: bool, partition_bytes: int | None
+    dataset: Dataset,
+    consumers: Consumers,
+    fuse: bool,
+    partition_bytes: int | None,
+    checkpoint: str | None = None,
 ) -> Request:
-    meta = _checked(dataset).meta
+    meta = replace(_checked(dataset).meta, checkpoint=checkpoint)
     keyed = consumers if isinstance(consumers, Mapping) else {None: consumers}
     if not keyed:
         raise JobError("The job has no consumers. Give one, such as ts.Sum(), or a dict of them.")
