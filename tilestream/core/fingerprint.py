@@ -55,9 +55,10 @@ def _parts(value: Any) -> Iterator[Any]:
     elif isinstance(value, types.ModuleType):
         yield value.__name__
     elif isinstance(value, type | types.FunctionType):
-        yield value.__qualname__
         if is_users(value.__module__) or "<" in value.__qualname__:
             yield from _class_parts(value) if isinstance(value, type) else _function_parts(value)
+        else:
+            yield value.__qualname__
     elif isinstance(value, property):
         yield value.fget
     elif isinstance(value, functools.cached_property):
