@@ -1,5 +1,6 @@
 from . import masks as masks
 from . import testing as testing
+from . import tomo as tomo
 from .actors.stream import TileStream as TileStream
 from .consumers.base import Consumer as Consumer
 from .consumers.base import Reduction as Reduction

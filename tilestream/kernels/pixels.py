@@ -8,7 +8,7 @@ from tilestream.core.shapes import Array, DType, Shape
 from tilestream.kernels.jit import kernel
 
 
-def _input(data: Array, *shape: int) -> Array:
+def kernel_input(data: Array, *shape: int) -> Array:
     """Always read-only, so that a kernel is compiled once a dtype. numba has no float16."""
     view = (data.astype(np.float32) if data.dtype == np.float16 else data).reshape(shape)
     view.flags.writeable = False
@@ -25,7 +25,9 @@ def zero_spans(frames: Array, bounds: Array) -> None:
 def correct_frames(data: Array, dark: Array, gain: Array, bad: Array, neighbours: Array) -> Array:
     """(data - dark) * gain, with each `bad` pixel the mean of its `neighbours` that are not -1."""
     out = np.empty(data.shape, dark.dtype)
-    _correct(_input(data, len(data), -1), dark, gain, bad, neighbours, out.reshape(len(data), -1))
+    _correct(
+        kernel_input(data, len(data), -1), dark, gain, bad, neighbours, out.reshape(len(data), -1)
+    )
     return out
 
 
@@ -56,7 +58,7 @@ def bin_frames(data: Array, factors: Shape, dtype: DType) -> Array:
         if factor > 1
     ]
     for down, across, width in passes:
-        groups = _input(data, -1, down, width)
+        groups = kernel_input(data, -1, down, width)
         data = np.empty((len(groups), width // across), dtype)
         _bin(groups, across, np.empty(width, dtype), data)
     return data.reshape(shape)
@@ -90,7 +92,7 @@ def _bin(groups: Array, across: int, line: Array, out: Array) -> None:
 def rescale_frames(data: Array, low: float, factor: float, dtype: DType) -> Array:
     """The dtype's least value plus (data - low) * factor, rounded and clipped. NaN is the least."""
     out, info = np.empty(data.shape, dtype), np.iinfo(dtype)
-    _rescale(_input(data, -1), low, factor, float(info.min), float(info.max), out.reshape(-1))
+    _rescale(kernel_input(data, -1), low, factor, float(info.min), float(info.max), out.reshape(-1))
     return out
 
 

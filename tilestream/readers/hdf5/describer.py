@@ -3,7 +3,10 @@
 import warnings
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tilestream.core.errors import SourceError, TilestreamWarning
+from tilestream.core.shapes import Array, whole
 from tilestream.readers.files import blaming
 from tilestream.readers.hdf5.access import MAX_LINK_DEPTH, Files, Node
 from tilestream.readers.hdf5.stored import describe_stored
@@ -70,3 +73,12 @@ class Describer:
             more = f" ({len(self.losses) - 1} more like it.)" if len(self.losses) > 1 else ""
             message = f"Some frames are left out: {self.losses[0]}{more}"
             warnings.warn(message, TilestreamWarning, stacklevel=2)
+
+
+def read_whole(files: Files, node: Node) -> Array:
+    """A small array may be compressed or virtual, like frames, and then needs the same checks."""
+    if not node.item.is_virtual and not node.item.id.get_create_plist().get_nfilters():
+        return np.asarray(node.item[()])
+    shape = node.item.shape
+    with Describer(partial=False).describe(files, node, len(shape)).reading() as read:
+        return np.asarray(read(np.zeros(1, np.int64), whole(shape))[0])

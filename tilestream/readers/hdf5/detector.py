@@ -9,7 +9,7 @@ from tilestream.core.errors import SourceError, TilestreamWarning
 from tilestream.core.meta import Axis, axis
 from tilestream.core.shapes import Array, Shape
 from tilestream.readers.hdf5.access import Files, Node
-from tilestream.readers.hdf5.describer import Describer
+from tilestream.readers.hdf5.describer import read_whole
 from tilestream.readers.hdf5.values import attribute, scalar
 
 _VALUES = (
@@ -74,7 +74,7 @@ def pixel_mask(files: Files, detector: Node, sig_shape: Shape) -> Array | None:
             shape = node.item.shape if node.is_dataset else None
             if not shape or shape != sig_shape[-2:] or node.item.dtype.kind not in "bui":
                 continue
-            flags = _read(files, node)
+            flags = read_whole(files, node)
         except SourceError as error:
             message = f"The detector's mask is not applied, as it cannot be read. {error}"
             warnings.warn(message, TilestreamWarning, stacklevel=2)
@@ -82,15 +82,6 @@ def pixel_mask(files: Files, detector: Node, sig_shape: Shape) -> Array | None:
         rejected = flags.astype(np.uint16) != 0
         return np.broadcast_to(rejected, sig_shape).copy() if rejected.any() else None
     return None
-
-
-def _read(files: Files, node: Node) -> Array:
-    """A mask may be compressed or virtual, like the frames, and then needs the same checks."""
-    if node.item.chunks is None and not node.item.is_virtual:
-        return np.asarray(node.item[()])
-    shape = node.item.shape
-    with Describer(partial=False).describe(files, node, len(shape)).reading() as read:
-        return np.asarray(read(np.zeros(1, np.int64), tuple(slice(0, n) for n in shape))[0])
 
 
 def acquisition(files: Files, detector: Node) -> dict[str, Any]:
