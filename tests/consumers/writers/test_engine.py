@@ -15,6 +15,7 @@ from tests.consumers.writers.driving import (
     ARRAY_WRITERS,
     DTYPES,
     counts,
+    pixel_rows,
     read,
     with_blanks,
     write,
@@ -116,16 +117,20 @@ def dying(base, deaths):
     return Dying
 
 
-@pytest.mark.parametrize("name", ["out.h5", "frames"])
-def test_a_killed_writer_starts_again(engine, tmp_path_factory, name):
-    folder, deaths, data = *(tmp_path_factory.mktemp(n) for n in "ab"), counts((10, 6, 6))
-    (deaths / "once").touch()
-    scan = ts.MemoryDataset(data, tile_shape=(2, 6, 6), partitions=5)
+def test_every_killed_writer_starts_again(engine, tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("out"), counts((10, 6, 6))
+    deaths = {name: tmp_path_factory.mktemp("deaths") for name in [*ARRAY_WRITERS, "table"]}
+    for each in deaths.values():
+        (each / "once").touch()
+    writers = {name: dying(cls, deaths[name])(folder / name) for name, cls in ARRAY_WRITERS.items()}
+    writers["table"] = dying(ts.WriteParquet, deaths["table"])(folder / "table", pixel_rows)
     with ts.Engine(workers=1) as own:
-        path = own.run(scan, dying(ARRAY_WRITERS[name], deaths)(folder / name))
-    assert not list(deaths.iterdir())
-    assert_array_equal(read(path), data)
-    assert list(folder.iterdir()) == [path]
+        paths = own.run(ts.MemoryDataset(data, tile_shape=(2, 6, 6), partitions=5), writers)
+    assert not any(list(each.iterdir()) for each in deaths.values())
+    assert sorted(folder.iterdir()) == sorted(paths.values())
+    assert_array_equal(pq.read_table(paths.pop("table"))["value"], data.reshape(-1))
+    for path in paths.values():
+        assert_array_equal(read(path), data)
 
 
 def test_a_writer_that_keeps_dying_leaves_the_earlier_file(engine, tmp_path_factory):

@@ -1,5 +1,6 @@
 """Turning tiles into whole chunks: in the readers where a tile holds them, else in the writer."""
 
+import os
 from collections.abc import Iterator
 from io import BufferedRandom
 from typing import NamedTuple
@@ -68,7 +69,27 @@ class Assembler:
         self._region = np.zeros(grid.bands, np.int64)
         self._slots = np.zeros((grid.bands, grid.slots), np.int32)
         self._free: list[int] = []
+        self._retired = self._free
+        """Freed regions that the last checkpoint may still need. Without one, they are free."""
         self._regions = 0
+
+    def checkpoint(self) -> list[tuple[int, int, list[int]]]:
+        """Sync, and give each open band with its region and slots. Store that before `add`."""
+        self._scratch.flush()
+        os.fsync(self._scratch.fileno())
+        self._free, self._retired = sorted({*self._free, *self._retired}), []
+        return [
+            (band, int(self._region[band]), self._slots[band, : self._filled[band]].tolist())
+            for band in np.flatnonzero(self._filled).tolist()
+        ]
+
+    def resume(self, bands: list[tuple[int, int, list[int]]]) -> None:
+        for band, region, slots in bands:
+            self._region[band], self._filled[band] = region, len(slots)
+            self._slots[band, : len(slots)] = slots
+        taken = {region for _, region, _ in bands}
+        self._regions = max(taken, default=-1) + 1
+        self._free, self._retired = sorted(set(range(self._regions)) - taken), []
 
     def add(self, loose: Loose) -> Iterator[Chunks]:
         band, slot, size = self._grid.locate(loose.frames)
@@ -101,7 +122,7 @@ class Assembler:
             numbers = band * grid.pieces + np.arange(first, stop)
             yield Chunks(numbers, grid.join(pieces, self._slots[band, :filled], 1))
         self._filled[band] = 0
-        self._free.append(int(self._region[band]))
+        self._retired.append(int(self._region[band]))
 
     def _offset(self, band: int, piece: int) -> int:
         return (int(self._region[band]) * self._grid.pieces + piece) * self._grid.chunk_bytes

@@ -47,7 +47,11 @@ class Writer(Consumer):
                 "Use only plain JSON values in it."
             ) from error
         self._output = Output(
-            self.path, overwrite=self.overwrite, inputs=meta.files, is_earlier=self._folder_test()
+            self.path,
+            overwrite=self.overwrite,
+            inputs=meta.files,
+            is_earlier=self._folder_test(),
+            checkpoint=meta.checkpoint,
         )
 
     def open(self, meta: Meta) -> None:

@@ -1,11 +1,10 @@
 """Writers of chunked formats: the readers compress, and one actor stores finished chunks."""
 
-import tempfile
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from tilestream.consumers.writers.assembly import Assembler, Chunks, Loose, split
 from tilestream.consumers.writers.base import Writer
@@ -54,8 +53,10 @@ class ChunkedWriter(Writer):
         self.align = self._grid.align
 
     def _start(self, draft: Path, held: ExitStack) -> None:
-        scratch = held.enter_context(tempfile.TemporaryFile(dir=draft.parent))  # noqa: SIM115
-        self._assembler = Assembler(self._grid, scratch)
+        self._assembler = self._assemble(draft, held, "x+b")
+
+    def _assemble(self, draft: Path, held: ExitStack, mode: Literal["x+b", "r+b"]) -> Assembler:
+        return Assembler(self._grid, held.enter_context(Path(f"{draft}.loose").open(mode)))
 
     def _encode(self, tile: Tile) -> tuple[Compressed | None, Loose | None]:
         chunks, loose = split(self._grid, tile.frames, tile.data)

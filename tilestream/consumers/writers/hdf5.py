@@ -13,9 +13,9 @@ from tilestream.consumers.writers import encoders, httomo
 from tilestream.consumers.writers.assembly import Chunks
 from tilestream.consumers.writers.base import fill_value
 from tilestream.consumers.writers.chunked import ChunkedWriter, Compressed
-from tilestream.consumers.writers.files import EagerFile
 from tilestream.consumers.writers.grid import ChunkSpec
 from tilestream.consumers.writers.output import PathLike
+from tilestream.consumers.writers.undo import Mark, UndoableFile
 from tilestream.core.errors import TilestreamError
 from tilestream.core.meta import Axis, Meta, axis
 from tilestream.readers.description import FORMAT_VERSION
@@ -39,6 +39,7 @@ class WriteHDF5(ChunkedWriter):
         "gzip": encoders.shuffled_zlib,
         None: encoders.plain,
     }
+    _published = False
 
     def __init__(
         self,
@@ -75,19 +76,60 @@ class WriteHDF5(ChunkedWriter):
             if self.chunks is None and self.chunk_axis is None:
                 self.chunks = 1
         super().setup(meta)
+        self._chunk = self._stored(self._grid.chunk)
 
-    def _start(self, draft: Path, held: ExitStack) -> None:
+    def checkpoint(self) -> dict[str, Any]:
+        with self._output.reporting():
+            self._array.file.flush()
+            self._stream.check()
+            mark = self._stream.mark()
+            if mark.number == 1:
+                self._output.sync_draft_names()
+            return {
+                "draft": self._draft.name,
+                "mark": tuple(mark),
+                "arrived": np.packbits(self._arrived).tobytes(),
+                "loose": self._assembler.checkpoint(),
+            }
+
+    def resume(self, meta: Meta, state: dict[str, Any]) -> None:
+        with self._output.reporting():
+            if (draft := self._output.take_up(state["draft"])) is None:
+                self._published = True  # it was closing, so no tile is left
+                return
+            self._draft, self._held = draft, ExitStack()
+            self._assembler = self._assemble(draft, self._held, "r+b")
+            self._assembler.resume(state["loose"])
+            self._array = self._open(draft, self._held, Mark(*state["mark"]))[self.key]
+        arrived = np.unpackbits(np.frombuffer(state["arrived"], np.uint8), count=meta.positions)
+        self._arrived = arrived.astype(np.bool_)
+
+    def close(self) -> Path:
+        return self._output.path if self._published else super().close()
+
+    def suspend(self) -> None:
+        self._output.let_go()
+        if hasattr(self, "_stream"):
+            self._stream.frozen = True
+        self._release()
+
+    def _open(self, draft: Path, held: ExitStack, mark: Mark | None = None) -> Any:
         import h5py
 
-        super()._start(draft, held)
-        self._stream = held.enter_context(_Stream(draft, "x+"))
+        self._stream = held.enter_context(_Stream(draft, "r+" if mark else "x+"))
         held.callback(self._stream.check)
+        if mark:
+            self._stream.rewind(mark)
         # The 1.8 format has no "open for writing" flag to strand, and every reader knows it.
-        file = held.enter_context(h5py.File(self._stream, "w", libver=("v108", "v108")))
-        shape, self._chunk = (self._stored(n) for n in (self._grid.shape, self._grid.chunk))
+        file = h5py.File(self._stream, "r+" if mark else "w", libver=("v108", "v108"))
+        return held.enter_context(file)
+
+    def _start(self, draft: Path, held: ExitStack) -> None:
+        super()._start(draft, held)
+        file = self._open(draft, held)
         self._array = file.create_dataset(
             self.key,
-            shape=shape,
+            shape=self._stored(self._grid.shape),
             dtype=self._meta.dtype,
             chunks=self._chunk,
             fillvalue=fill_value(self._meta.dtype),
@@ -131,10 +173,12 @@ class WriteHDF5(ChunkedWriter):
             self._array.attrs["tilestream_blank"] = name
 
 
-class _Stream(EagerFile):
+class _Stream(UndoableFile):
     """A file that keeps its errors from HDF5, which can never close one that has failed it."""
 
     _error: OSError | None = None
+    frozen = False
+    """Drop all writes, so that HDF5 can close without changing the file."""
 
     def write(self, data: Any, /) -> int:
         self._defer_errors(super().write, data)
@@ -150,7 +194,8 @@ class _Stream(EagerFile):
 
     def _defer_errors(self, method: Callable[[Any], int], argument: Any) -> None:
         try:
-            method(argument)
+            if not self.frozen:
+                method(argument)
         except OSError as error:
             self._error = self._error or error.with_traceback(None)  # its frames view HDF5's memory
 

@@ -2,14 +2,17 @@
 
 import ctypes
 import errno
+import glob
+import hashlib
 import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
+from tilestream.consumers.writers.ownership import EARLIER, own, remove_if_abandoned
 from tilestream.core.errors import JobError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -25,7 +28,10 @@ class Output:
     Creating one touches nothing, and raises `JobError` if the output could not be published or
     would harm one of `inputs`. It pickles, and any copy can `discard` what another has begun.
     Give `is_earlier` for a folder: only one that it accepts, or an empty one, is ever replaced.
+    With `Meta.checkpoint`, it is the same place for each run of the job.
     """
+
+    _owner: BinaryIO | None = None
 
     def __init__(
         self,
@@ -34,13 +40,16 @@ class Output:
         overwrite: bool = False,
         inputs: Iterable[str] = (),
         is_earlier: Callable[[Path], bool] | None = None,
+        checkpoint: str | None = None,
     ) -> None:
         self.path = Path(path).expanduser().absolute()
         self._target = Path(os.path.realpath(self.path))
         self._overwrite, self._is_earlier = overwrite, is_earlier
-        self._job = secrets.token_hex(8)
-        self._staging = self._target.parent / f".{self._target.name[:40]}.{self._job}.partial"
-        self._earlier = self._staging / "earlier"
+        self._checkpoint, self._prefix = checkpoint, f".{self._target.name[:40]}."
+        job = os.path.basename(checkpoint) if checkpoint else secrets.token_hex(8)
+        self._job = hashlib.sha256(os.fsencode(job + self._target.name)).hexdigest()[:16]
+        self._staging = self._target.parent / f"{self._prefix}{self._job}.partial"
+        self._earlier = self._staging / EARLIER
         with self.reporting():
             self._check_folder()
             self._check_inputs(inputs)
@@ -74,12 +83,39 @@ class Output:
     def begin(self) -> Path:
         """Drop any earlier attempt, and give a path to write to: for a folder, an empty one."""
         self.discard()
+        for other in self._target.parent.glob(f"{glob.escape(self._prefix)}{'?' * 16}.partial"):
+            remove_if_abandoned(other)
         self._staging.mkdir(mode=0o700, exist_ok=True)
+        self._owner = own(self._staging, self._checkpoint)
         # Each attempt has its own name, in case one that was given up for dead is still writing.
         draft = self._staging / f"{secrets.token_hex(4)}{self._target.suffix[:20]}"
         if self._is_earlier:
             draft.mkdir()
         return draft
+
+    def sync_draft_names(self) -> None:
+        _sync(self._staging)
+        _sync(self._target.parent)
+
+    def take_up(self, name: str) -> Path | None:
+        """The draft of that name, as an earlier run left it. None if that run published it."""
+        draft = self._staging / name
+        if self._already_published() or (_identity(draft) or ()) == _identity(self._target):
+            self.discard()
+            return None
+        if not draft.exists():
+            raise JobError(
+                f"Cannot resume {self.path}: its unfinished part, {self._staging}, is gone. "
+                "Remove the checkpoint's folder to start the job afresh."
+            )
+        self._owner = own(self._staging, self._checkpoint)
+        return draft
+
+    def let_go(self) -> None:
+        """Leave the draft as it is, for another run."""
+        if self._owner:
+            self._owner.close()
+            self._owner = None
 
     def publish(self, draft: Path) -> None:
         """Sync a closed draft to disk, and move it under the output's name."""
@@ -101,6 +137,7 @@ class Output:
 
     def discard(self) -> None:
         """Remove all that is not published. It is safe to repeat, and to call at any point."""
+        self.let_go()
         if self._earlier.exists() and not self._target.exists():
             self._earlier.rename(self._target)
         # Renamed first, so that a writer that is still running cannot add files behind us.
