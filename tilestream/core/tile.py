@@ -35,17 +35,33 @@ class Tile:
         return np.asarray(convert(self.data, self.shape, ("numpy",)), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.data.__dlpack__(**options)
+        data = self._exported
+        # Before version 1, DLPack cannot say "read-only", so such a taker gets a copy to keep.
+        unaware = (options.get("max_version") or (0,))[0] < 1
+        if unaware and isinstance(data, np.ndarray) and options.get("copy") is not False:
+            data = data.copy()
+        return data.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self.data.__dlpack_device__()
+        return self._exported.__dlpack_device__()
+
+    @property
+    def _exported(self) -> Any:
+        return self.data if hasattr(self.data, "__dlpack__") else np.asarray(self)
 
     def to_arrow(self) -> "pyarrow.RecordBatch":
-        """A row a frame, as `frame` and a fixed-shape tensor `data` that shares this memory."""
+        """A row a frame, as `frame` and a fixed-shape tensor `data` that shares this memory.
+
+        Arrow has no complex type and packs booleans, so a complex pixel becomes a last axis of
+        (real, imaginary), and a boolean a byte.
+        """
         import pyarrow as pa
 
-        pixels = pa.array(np.asarray(self).reshape(-1))
-        tensor = pa.fixed_shape_tensor(pixels.type, self.shape[1:])
+        array = np.asarray(self)
+        if array.dtype.kind == "c":
+            array = array[..., None].view(array.real.dtype)
+        pixels = pa.array(array.reshape(-1).view(np.uint8 if array.dtype == bool else array.dtype))
+        tensor = pa.fixed_shape_tensor(pixels.type, array.shape[1:])
         rows = pa.FixedSizeListArray.from_arrays(pixels, type=tensor.storage_type)
         data = pa.ExtensionArray.from_storage(tensor, rows)
         return pa.record_batch({"frame": self.frames, "data": data})
