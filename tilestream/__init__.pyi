@@ -47,3 +47,5 @@ from .results.pictures import watch as watch
 from .results.store import load as load
 from .results.store import save as save
 from .results.xarrays import to_xarray as to_xarray
+
+__version__: str

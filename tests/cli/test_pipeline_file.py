@@ -96,6 +96,11 @@ def test_flags_give_the_same_description_as_a_file(cli, scan):
     assert "Write it in the file" in cli("run p.yaml --sum", 2).stderr
 
 
+def test_a_no_break_space_is_named(cli, scan):
+    Path("p.yaml").write_text("version:\xa01\nsource:\n  path: scan.npy\n", "utf-8")
+    assert "no-break spaces" in cli("check p.yaml", 1).stderr
+
+
 def test_a_failed_run_resumes_from_its_checkpoint(cli, scan):
     Path("mine.py").write_text(
         "import os, time\n"

@@ -71,3 +71,10 @@ def test_raw_csr(tmp_path, index):
         read(source)
     with pytest.raises(SourceError, match=r"data\.dat.*cut short"):
         open_source(path)
+
+
+def test_a_key_that_the_toml_file_lacks_is_named(tmp_path):
+    path = write_csr(tmp_path, rows(), (3, 4), (6, 7))
+    path.write_text(path.read_text().replace("data_dtype", "dtype"))
+    with pytest.raises(SourceError, match="gives no data_dtype"):
+        open_source(path)

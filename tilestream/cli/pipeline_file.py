@@ -33,7 +33,7 @@ def read(path: Path) -> Any:
             f"{path} is not UTF-8 or UTF-16 text, at byte {error.position}. Save it as UTF-8."
         ) from error
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
-        raise TilestreamError(f"{path}{_syntax_problem(error)}") from error
+        raise TilestreamError(f"{path}{_syntax_problem(error, text)}") from error
     _check_size(description, path)
     return description
 
@@ -46,7 +46,7 @@ def as_text(description: Mapping[str, Any]) -> str:
     return stream.getvalue()
 
 
-def _syntax_problem(error: Exception) -> str:
+def _syntax_problem(error: Exception, text: bytes) -> str:
     if not (mark := getattr(error, "problem_mark", None)):
         return f" is not valid YAML: {error}."
     problem = getattr(error, "problem", "")
@@ -57,6 +57,8 @@ def _syntax_problem(error: Exception) -> str:
         remedy = "Put a path with backslashes in single quotes."
     elif "duplicate" in problem:
         remedy = "Give each key once."
+    elif "\N{NO-BREAK SPACE}".encode() in text:
+        remedy = "The file has no-break spaces, as pasted text can. Make them plain spaces."
     return f", line {mark.line + 1}, column {mark.column + 1}: {problem}. {remedy}"
 
 

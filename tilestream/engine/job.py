@@ -86,6 +86,10 @@ class Job:
             yield Partial(request.shaped(snapshot[0]), seen, total)
         yield Partial(self.result(), total, total)
 
+    def __repr__(self) -> str:
+        state = "running" if not self.done() else "failed" if self._outcome.exception() else "done"
+        return f"<Job, {state}: {self.report.frames:,} of {self.plan.frame_count:,} frames>"
+
     def _work(self) -> None:
         course = self._course
         try:

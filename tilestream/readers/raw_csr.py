@@ -16,6 +16,9 @@ from tilestream.readers.files import Stamp, read_sidecar
 from tilestream.readers.source import Read, Source
 from tilestream.readers.sparse import check_rows, take_rows
 
+_COLUMNS = ("indptr", "indices", "data")
+_KEYS = ("nav_shape", "sig_shape", *(f"{c}_{what}" for c in _COLUMNS for what in ("file", "dtype")))
+
 
 class Column(NamedTuple):
     file: Stamp
@@ -60,10 +63,12 @@ def open_source(path: Path) -> Source:
     params = description.get("params", {})
     if str(params.get("filetype")).lower() != "raw_csr":
         raise SourceError(f'{path} does not say filetype = "raw_csr" under [params]. Check it.')
-    table = description[params["filetype"]]
+    table = description.get(params["filetype"], {})
+    if absent := [key for key in _KEYS if not (params | table).get(key)]:
+        raise SourceError(f"{path} gives no {' and no '.join(absent)}. Complete it.")
     indptr, indices, values = columns = [
         Column(Stamp.of(path.parent / table[f"{name}_file"]), np.dtype(table[f"{name}_dtype"]))
-        for name in ("indptr", "indices", "data")
+        for name in _COLUMNS
     ]
     if {indptr.dtype.kind, indices.dtype.kind} - {"i", "u"} or values.dtype.char == "e":
         raise SourceError(f"{path} must give integer indices, and values other than float16.")
