@@ -12,7 +12,7 @@ import numpy as np
 import tilestream as ts
 from tilestream.cli import catalog
 from tilestream.cli.arguments import bind, call, convert, named
-from tilestream.cli.catalog import Parameters, parameters
+from tilestream.cli.catalog import Parameters, is_required, parameters
 from tilestream.cli.place import Mistake, Place, choices, nearest
 from tilestream.cli.user_code import resolve
 from tilestream.consumers.writers.base import Writer
@@ -98,12 +98,15 @@ def open_source(given: Any, place: Place) -> ts.Dataset:
     near = [(key, nearest(key, ["path", "open", *known])) for key in options if key not in known]
     misspelt = next(((key, close) for key, close in near if close not in (key, None)), None)
     try:
-        if options.get("path") is None:
+        args = []
+        if (path := options.pop("path", None)) is not None:
+            paths = convert(path, list[Path], place / "path")
+            args = [paths[0] if len(paths) == 1 else paths]
+        elif any(map(is_required, list(parameters(opener).values())[:1])):
             raise place.mistake("'path' is missing. Give a file, a folder, a glob or a list.")
-        paths = convert(options.pop("path"), list[Path], place / "path")
         kwargs = bind(known, options, place)[1]
         with place.blamed():
-            dataset = opener(paths[0] if len(paths) == 1 else paths, **kwargs)
+            dataset = opener(*args, **kwargs)
     except Mistake as error:
         # Only a format knows all its own options, so one is not called misspelt until refused.
         if misspelt and (repr(misspelt[0]) in str(error) or misspelt[1] == "path"):
