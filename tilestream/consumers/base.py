@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Shape
@@ -20,7 +20,12 @@ class Sink:
     whole_frames: bool = True
     """False lets the engine send parts of frames, where the file's chunks make that cheaper."""
     backend: str | tuple[str, ...] = "numpy"
-    """The type of `tile.data`. Of several, the source's own is kept, or else the first is used."""
+    """The type of `tile.data`. Of several, the source's own is kept, or else the first is used.
+
+    "cupy" alone needs a GPU. First of several, it is what readers with a GPU give.
+    """
+    cuda_kernels: ClassVar[bool] = False
+    """Marks a built-in that also takes CuPy arrays. Subclasses do not inherit the mark."""
     quick: bool = False
     """Whether it handles about a gigabyte a second or more, so that long partitions pay."""
     result_axes: Literal["nav", "sig"] | None = None

@@ -13,6 +13,7 @@ from tilestream.consumers.fields import derivative, potential, without_trend
 from tilestream.consumers.mask_plans import Plans, plan_moments
 from tilestream.consumers.per_frame import PerFrame, Pieces
 from tilestream.consumers.pixels import box_key, flat_pixels, require_real
+from tilestream.core.backends import on_gpu
 from tilestream.core.errors import JobError, TilestreamError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array
@@ -48,6 +49,7 @@ class CenterOfMass(PerFrame):
 
     whole_frames = False
     quick = True
+    cuda_kernels = True
     value_shape = (3,)
 
     def __init__(
@@ -78,9 +80,14 @@ class CenterOfMass(PerFrame):
 
     def compute(self, tile: Tile) -> Array:
         pixels = flat_pixels(tile.data)
-        if (key := box_key(tile.sig)) not in self.plans:
-            (top, _), (left, _) = key
-            self.plans[key] = plan_moments(self.aperture.keeps(tile.sig), top, left, pixels.dtype)
+        if (key := (box_key(tile.sig), type(pixels))) not in self.plans:
+            kept, (top, left) = self.aperture.keeps(tile.sig), (part.start for part in tile.sig)
+            if on_gpu(pixels):
+                from tilestream.kernels.cuda.framewise import ListedSums
+
+                self.plans[key] = ListedSums.moments(kept, top, left)
+            else:
+                self.plans[key] = plan_moments(kept, top, left, pixels.dtype)
         return self.plans[key](pixels)
 
     def finish(self, state: Pieces) -> CenterOfMassResult:

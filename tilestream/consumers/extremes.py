@@ -3,7 +3,8 @@
 import numpy as np
 
 from tilestream.consumers.per_pixel import Patch, PerPixel
-from tilestream.consumers.pixels import require_real
+from tilestream.consumers.pixels import flat_pixels, require_real
+from tilestream.core.backends import on_gpu
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Shape
 
@@ -26,6 +27,11 @@ class _Extreme(PerPixel):
         return np.full(shape, highest if self.choose is np.minimum else lowest, self.dtype)
 
     def update(self, patch: Patch, data: Array) -> None:
+        if on_gpu(data):
+            from tilestream.kernels.cuda.pixelwise import keep_extremes
+
+            keep_extremes(flat_pixels(data), self.choose is np.maximum, patch.values)
+            return
         # A reduction begins with a copy, which only pays over several frames.
         for frame in data if len(data) < 16 else [self.choose.reduce(data)]:
             self.choose(patch.values, frame, out=patch.values)
@@ -44,9 +50,11 @@ class Min(_Extreme):
     """The least value of each pixel, in the data's dtype. NaN wins, and stands for no frames."""
 
     choose = np.minimum
+    cuda_kernels = True
 
 
 class Max(_Extreme):
     """The greatest value of each pixel, in the data's dtype. NaN wins, and stands for no frames."""
 
     choose = np.maximum
+    cuda_kernels = True

@@ -15,6 +15,7 @@ from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array
 from tilestream.core.tile import Tile
+from tilestream.kernels import paired
 
 MAX_BINS = 2**24
 _BY_VALUE = 2**16
@@ -45,6 +46,7 @@ class Histogram(Reduction[Binned]):
 
     whole_frames = False
     quick = True
+    cuda_kernels = True
 
     def __init__(self, bins: int | ArrayLike = 256, range: tuple[float, float] | None = None):
         self.bins, self.range = np.asarray(bins), range
@@ -123,12 +125,12 @@ def _count(values: Array, seen: Tally, edges: Array) -> Array:
 
     if values.dtype.kind == "f" or seen.high - seen.low >= _BY_VALUE:
         tables = np.zeros((4, len(edges) - 1), np.int64)
-        count_bins(values, edges, tables)
+        paired(count_bins, values)(values, edges, tables)
         return np.asarray(tables.sum(axis=0))
     low = values.dtype.type(seen.low)
     distinct = np.arange(seen.high - seen.low + 1).astype(values.dtype) + low
     tables = np.zeros((4, len(distinct)), np.int64)
-    count_values(values, low, tables)
+    paired(count_values, values)(values, low, tables)
     bounds = np.searchsorted(distinct, edges)
     bounds[-1] = np.searchsorted(distinct, edges[-1], "right")
     return np.diff(np.cumulative_sum(tables.sum(axis=0), include_initial=True)[bounds])

@@ -51,7 +51,12 @@ class BinaryStack:
         return self.pack(_crop(rows, (-1, *shape[1:]), (slice(None), *box[1:])))
 
     def matrix(self) -> Any:
-        return DenseStack(self.unpack()).matrix()
+        from scipy.sparse import csr_array
+
+        listed = [np.flatnonzero(mask) for mask in self.unpack().view(bool)]
+        edges = np.cumsum([0, *map(len, listed)])
+        entries = np.ones(edges[-1]), np.concatenate(listed), edges
+        return csr_array(entries, shape=(len(listed), self.pixels))
 
     def plan(self, dtype: DType) -> Plan:
         if self.pixels < mask_plans.BITS:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tilestream.consumers.base import Reduction
+from tilestream.core.backends import to_host
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Frames, Shape
@@ -89,7 +90,7 @@ class PerFrame(Reduction[Pieces]):
         return Pieces(meta.nav_shape, math.prod(meta.sig_shape))
 
     def add(self, state: Pieces, tile: Tile) -> Pieces:
-        values = np.asarray(self.compute(tile))
+        values = np.asarray(to_host(self.compute(tile)))
         if values.shape[:1] != (len(tile),) or values.dtype.kind not in "biufc":
             raise JobError(
                 f"{type(self).__name__}.compute gave {values.dtype} of shape {values.shape} for "

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilestream.consumers.base import Reduction
 from tilestream.consumers.pixels import BoxKey, box_key
+from tilestream.core.backends import array_module
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, Shape, box_shape, whole
 from tilestream.core.tile import Tile
@@ -56,7 +57,8 @@ class PerPixel(Reduction[Patches]):
     def add(self, state: Patches, tile: Tile) -> Patches:
         key = box_key(tile.sig)
         if key not in state:
-            state[key] = Patch(self.empty(box_shape(tile.sig), len(tile)))
+            values = self.empty(box_shape(tile.sig), len(tile))
+            state[key] = Patch(array_module(tile.data).asarray(values))
         self.update(state[key], tile.data)
         state[key].count += len(tile)
         return state

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilestream.core.backends import on_gpu
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, Box, DType
@@ -25,6 +26,8 @@ def kernel_dtype(dtype: DType) -> DType:
 
 def flat_pixels(data: Array) -> Array:
     """Frames as the rows of a read-only array, so that each dtype compiles a kernel once."""
+    if on_gpu(data):
+        return data.reshape(len(data), -1)
     pixels = np.ascontiguousarray(data, kernel_dtype(data.dtype)).reshape(len(data), -1)
     pixels.flags.writeable = False
     return pixels

@@ -27,6 +27,8 @@ class RadialProfile(MaskSums):
     and a ring with none is NaN.
     """
 
+    cuda_kernels = True
+
     def __init__(
         self,
         center: Point | None = None,

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilestream.consumers.base import Reduction
 from tilestream.consumers.pixels import DENSE_OR_SPARSE, require_real
+from tilestream.core.backends import backend_of, to_host
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, box_shape
@@ -26,6 +27,7 @@ class Sparsify(Reduction[list[Columns]]):
     """
 
     whole_frames = False
+    cuda_kernels = True
 
     def __init__(self, threshold: float = 0) -> None:
         self.threshold = threshold
@@ -60,10 +62,10 @@ class Sparsify(Reduction[list[Columns]]):
 
     def add(self, state: list[Columns], tile: Tile) -> list[Columns]:
         shape = box_shape(tile.sig)
-        if isinstance(tile.data, np.ndarray):
+        if backend_of(tile.data) != "scipy.sparse":
             found = np.flatnonzero(tile.data > self.limit)
-            values = tile.data.reshape(-1)[found]
-            rows, pixels = np.divmod(found, math.prod(shape))
+            values = to_host(tile.data.reshape(-1)[found])
+            rows, pixels = np.divmod(to_host(found), math.prod(shape))
         else:
             stored = tile.data.tocoo(copy=True)
             stored.sum_duplicates()

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilestream.consumers.base import Reduction
 from tilestream.consumers.pixels import NARROW_TERMS, flat_pixels, narrow_dtype, require_real
+from tilestream.core.backends import on_gpu
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array
 from tilestream.core.tile import Tile
@@ -49,6 +50,7 @@ class Stats(Reduction[Tally]):
 
     whole_frames = False
     quick = True
+    cuda_kernels = True
 
     def setup(self, meta: Meta) -> None:
         require_real(self, meta)
@@ -71,6 +73,10 @@ class Stats(Reduction[Tally]):
 
 def tally(values: Array) -> Tally:
     """Summarise a flat array."""
+    if on_gpu(values):
+        from tilestream.kernels.cuda.values import summarise
+
+        return Tally(*summarise(values), len(values))
     if values.dtype.kind == "f":
         return _floats(values)
     body = len(values) - len(values) % NARROW_TERMS

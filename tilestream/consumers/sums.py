@@ -14,14 +14,17 @@ from tilestream.consumers.pixels import (
     require_real,
     wide_dtype,
 )
+from tilestream.core.backends import backend_of
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Shape
+from tilestream.kernels import paired
 
 
 class Sum(PerPixel):
     """The sum of the frames: exact in int64 or uint64 for integers, else float64 or complex128."""
 
     backend = DENSE_OR_SPARSE
+    cuda_kernels = True
 
     def accumulator(self, frames: int) -> DType:
         narrow = self.dtype.itemsize <= 2 and frames <= NARROW_TERMS
@@ -33,13 +36,13 @@ class Sum(PerPixel):
     def update(self, patch: Patch, data: Any) -> None:
         dtype = self.accumulator(patch.count + data.shape[0])
         patch.values = patch.values.astype(dtype, copy=False)
-        if isinstance(data, np.ndarray):
+        if backend_of(data) != "scipy.sparse":
             from tilestream.kernels.pixelwise import add_frames
 
             sums = patch.values.reshape(-1)
             if dtype.kind == "c":  # a complex number adds as two real ones
                 data, sums = data.view(data.real.dtype), sums.view(np.float64)
-            add_frames(flat_pixels(data), sums)
+            paired(add_frames, data)(flat_pixels(data), sums)
         else:
             np.add.at(patch.values.reshape(-1), data.indices, data.data.astype(dtype))
 
@@ -56,6 +59,8 @@ class Sum(PerPixel):
 class Mean(Sum):
     """The mean frame, in float64 or complex128."""
 
+    cuda_kernels = True
+
     def accumulator(self, frames: int) -> DType:
         # 64-bit integers can wrap in a sum whose mean is in range.
         return float_dtype(self.dtype) if self.dtype.itemsize >= 8 else super().accumulator(frames)
@@ -66,6 +71,8 @@ class Mean(Sum):
 
 class Std(PerPixel):
     """The standard deviation of each pixel, in float64 with ddof 0, stable under any offset."""
+
+    cuda_kernels = True
 
     def empty(self, shape: Shape, frames: int) -> Array:
         """Means and summed squared deviations, of the real and any imaginary parts."""
@@ -79,7 +86,7 @@ class Std(PerPixel):
             means, squares = patch.values[:, index].reshape(2, -1)
             if not patch.count:
                 means[:] = pixels[0]
-            add_moments(pixels, patch.count, means, squares)
+            paired(add_moments, data)(pixels, patch.count, means, squares)
 
     def combine(self, a: Patch, b: Patch) -> Array:
         share = b.count / (a.count + b.count)
@@ -99,6 +106,7 @@ class LogSum(PerPixel):
     """The sum over frames of log(frame - frame.min() + 1), in float64."""
 
     whole_frames = True
+    cuda_kernels = True
 
     def setup(self, meta: Meta) -> None:
         require_real(self, meta)
@@ -123,7 +131,7 @@ class LogSum(PerPixel):
                 logs += np.log(products, out=products)
                 products[:] = 1
             some = pixels[done : done + self.factors - pending]
-            multiply_frames(some, some.min(axis=1).astype(np.float64), products)
+            paired(multiply_frames, data)(some, some.min(axis=1).astype(np.float64), products)
             done += len(some)
 
     def combine(self, a: Patch, b: Patch) -> Array:

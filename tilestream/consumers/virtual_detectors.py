@@ -19,11 +19,12 @@ from tilestream.consumers.pixels import (
     kernel_dtype,
     narrow_dtype,
 )
-from tilestream.core.backends import backend_of
+from tilestream.core.backends import backend_of, on_gpu
 from tilestream.core.errors import JobError, TilestreamError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, Box, DType, Shape, whole
 from tilestream.core.tile import Tile
+from tilestream.kernels import paired
 
 
 class FrameSum(PerFrame):
@@ -32,12 +33,13 @@ class FrameSum(PerFrame):
     whole_frames = False
     quick = True
     backend = DENSE_OR_SPARSE
+    cuda_kernels = True
 
     def setup(self, meta: Meta) -> None:
         self.value_dtype = float_dtype(meta.dtype)
 
     def compute(self, tile: Tile) -> Any:
-        if isinstance(tile.data, np.ndarray):
+        if not _is_scipy(tile.data):
             return by_parts(_frame_sums, tile.data)
         return tile.data @ np.ones(tile.data.shape[1])
 
@@ -46,7 +48,7 @@ def _frame_sums(pixels: Array) -> Array:
     from tilestream.kernels.framewise import frame_sums
 
     sums = np.zeros(len(pixels))
-    frame_sums(pixels, narrow_dtype(pixels.dtype).type(0), NARROW_TERMS, sums)
+    paired(frame_sums, pixels)(pixels, narrow_dtype(pixels.dtype).type(0), NARROW_TERMS, sums)
     return sums
 
 
@@ -67,18 +69,22 @@ class MaskSums(PerFrame):
 
     @abstractmethod
     def matrix(self, box: Box) -> Any:
-        """That part as a SciPy array of (masks, pixels), for sparse tiles."""
+        """That part as a SciPy array of (masks, pixels), for sparse tiles and for GPUs."""
 
     def compute(self, tile: Tile) -> Array:
-        is_dense = isinstance(tile.data, np.ndarray)
-        key = box_key(tile.sig), is_dense
-        if key not in self.plans:
-            self.plans[key] = (
-                self.plan(tile.sig, kernel_dtype(tile.data.dtype))
-                if is_dense
-                else partial(_sparse_product, self.matrix(tile.sig).T.tocsr())
-            )
-        return by_parts(self.plans[key], tile.data) if is_dense else self.plans[key](tile.data)
+        if (key := (box_key(tile.sig), type(tile.data))) not in self.plans:
+            self.plans[key] = self._plan_for(tile)
+        plan = self.plans[key]
+        return plan(tile.data) if _is_scipy(tile.data) else by_parts(plan, tile.data)
+
+    def _plan_for(self, tile: Tile) -> Plan:
+        if on_gpu(tile.data):
+            from tilestream.kernels.cuda.framewise import ListedSums
+
+            return ListedSums.of(self.matrix(tile.sig))
+        if _is_scipy(tile.data):
+            return partial(_sparse_product, self.matrix(tile.sig).T.tocsr())
+        return self.plan(tile.sig, kernel_dtype(tile.data.dtype))
 
 
 def _sparse_product(matrix: Any, frames: Any) -> Array:
@@ -94,6 +100,8 @@ class Masks(MaskSums):
     Sums are exact for 0/1 masks on integers, up to 2^53, and otherwise within 1e-6 of the sum of
     the absolute terms. A NaN or Inf under a zero weight does not count.
     """
+
+    cuda_kernels = True
 
     def __init__(self, masks: Any) -> None:
         self.masks = _as_array(masks)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tilestream.core.backends import backend_of, convert
+from tilestream.core.backends import array_module, backend_of, convert
 from tilestream.core.errors import TilestreamError
 from tilestream.core.shapes import Shape, relative
 from tilestream.core.tile import Tile
@@ -34,7 +34,7 @@ def join(tiles: Sequence[Tile]) -> Tile:
     if len(tiles) == 1:
         return tiles[0]
     parts = [tile.data for tile in tiles]
-    if backend_of(parts[0]) == "numpy":
+    if backend_of(parts[0]) in ("numpy", "cupy"):
         data = np.concatenate(parts)
     else:
         from scipy.sparse import vstack
@@ -67,9 +67,10 @@ def _cut(block: Tile, tile_shape: Shape) -> Iterator[Tile]:
         if len(boxes) == 1:
             yield tile
             continue
-        dense = np.asarray(tile)
+        dense = convert(tile.data, tile.shape, ("numpy", "cupy"))
         for box in boxes:
-            yield Tile(np.ascontiguousarray(dense[:, *relative(box, tile.sig)]), tile.frames, box)
+            part = array_module(dense).ascontiguousarray(dense[:, *relative(box, tile.sig)])
+            yield Tile(part, tile.frames, box)
 
 
 class TileFeed:

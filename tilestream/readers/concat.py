@@ -13,7 +13,7 @@ from tilestream.core.errors import SourceError
 from tilestream.core.meta import axis
 from tilestream.core.shapes import Array, Box, Frames, box_shape
 from tilestream.readers.ranges import RangeSource
-from tilestream.readers.source import Chunks, Read, Source
+from tilestream.readers.source import Chunks, Packed, Read, Source, common_packed_frames
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -23,6 +23,14 @@ class Concatenation(Source):
     parts: tuple[Source, ...]
     firsts: Array
     """The index of each part's first frame."""
+
+    @property
+    def packed_frames(self) -> int:
+        return common_packed_frames(self.parts, self)
+
+    def packed(self, frames: Frames) -> Packed:
+        owners = np.searchsorted(self.firsts, frames, side="right") - 1
+        return Packed.among(self.parts, owners, frames - self.firsts[owners])
 
     @contextmanager
     def reading(self) -> Iterator[Read]:

@@ -2,17 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Box, DType, Frames, Shape
+from tilestream.core.shapes import Array, Box, DType, Frames, Shape
 from tilestream.core.sizes import GiB, format_size
+from tilestream.readers.files import Stamp
 
 MAX_FRAME_BYTES = 16 * GiB
 
@@ -28,6 +29,29 @@ flat row a frame instead. One call decodes each chunk that it touches once, and 
 than its result and one chunk. Missing or damaged data raises a `SourceError`, chained to the
 `OSError` if there was one.
 """
+
+
+class Packed(NamedTuple):
+    """Where some frames lie in bitshuffle-LZ4 chunks, for a GPU to decode."""
+
+    files: list[Stamp]
+    places: Array
+    """For each frame: its file, its chunk's offset and size, and its index in that chunk.
+
+    The size is 0 where the chunk is unwritten, or was stored without the filter.
+    """
+
+    @classmethod
+    def among(cls, parts: "Sequence[Source]", owners: Array, frames: Frames) -> Self:
+        """For frames that are each counted within the part that owns them."""
+        files: list[Stamp] = []
+        places = np.empty((len(frames), 4), np.int64)
+        for owner in np.unique(owners):
+            rows = np.flatnonzero(owners == owner)
+            own = parts[owner].packed(frames[rows])
+            places[rows] = own.places + np.array([len(files), 0, 0, 0])
+            files += own.files
+        return cls(files, places)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -115,9 +139,25 @@ class Source(ABC):
         """Whether a read runs the user's functions, which may rightly take any time."""
         return False
 
+    @property
+    def packed_frames(self) -> int:
+        """How many whole frames each chunk holds, if a GPU can decode the chunks. Else 0."""
+        return 0
+
+    def packed(self, frames: Frames) -> Packed:
+        """Where their chunks are. Only for a source that has `packed_frames`."""
+        raise NotImplementedError
+
     def part(self, frames: Frames, sig: Box) -> "Source":
         """A stand-in that can read just these pixels, under the same indices, and pickles small."""
         return self
+
+
+def common_packed_frames(parts: Sequence[Source], whole: Source) -> int:
+    """The `packed_frames` of a source whose frames are all frames of its parts."""
+    kind = parts[0].packed_frames if parts else 0, whole.sig_shape, whole.dtype
+    alike = kind[0] and all((p.packed_frames, p.sig_shape, p.dtype) == kind for p in parts)
+    return kind[0] if alike else 0
 
 
 def check_dtype(dtype: DType, name: str) -> None:

@@ -7,10 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from tilestream.core.backends import has_cuda_kernels
 from tilestream.core.errors import SourceError
 from tilestream.core.geometry import Edges
 from tilestream.core.meta import Axis, axis
 from tilestream.core.shapes import Array, Box, DType, Shape
+from tilestream.kernels import paired
 from tilestream.transforms.step import Step, moved_edges
 
 
@@ -39,13 +41,16 @@ class Bin(Step):
     def apply(self, data: Array, box: Box) -> Array:
         from tilestream.kernels.pixels import bin_frames
 
-        binned = bin_frames(data, self.factors, self.dtype)
+        binned = paired(bin_frames, data)(data, self.factors, self.dtype)
         if data.dtype.kind in "iu" and math.prod(self.factors) * _largest(data) >= 2**63:
             # No wider integer exists, so compare with sums that cannot wrap.
             unwrapped = bin_frames(data, self.factors, np.dtype(float))
             if not np.allclose(binned, unwrapped, atol=2**62):
                 raise SourceError(f"{self} overflows {self.dtype}. Use astype(float) before it.")
         return binned
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        return has_cuda_kernels(dtype) and len(self.factors) <= 2
 
     def input_box(self, box: Box) -> Box:
         return tuple(slice(s.start * n, s.stop * n) for s, n in zip(box, self.factors, strict=True))

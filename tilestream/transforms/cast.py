@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tilestream.core.shapes import Box
+import numpy as np
+
+from tilestream.core.shapes import Box, DType
 from tilestream.transforms.step import Step
 
 
@@ -11,6 +13,10 @@ from tilestream.transforms.step import Step
 class Cast(Step):
     def apply(self, data: Any, box: Box) -> Any:
         return data.astype(self.dtype, copy=False)
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        """Only from integers: CuPy differs from NumPy on floats that are tiny or out of range."""
+        return np.issubdtype(dtype, np.integer)
 
     def __str__(self) -> str:
         return f"astype({self.dtype})"

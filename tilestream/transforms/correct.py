@@ -7,8 +7,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilestream.core.backends import array_module, has_cuda_kernels, on_gpu
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, DType, Shape, relative
+from tilestream.kernels import paired
 from tilestream.transforms.step import Step
 
 
@@ -38,16 +40,20 @@ class DetectorMask(Tabled):
     rejected: Array
 
     def make_tables(self, box: Box) -> Array:
-        """Where each stretch of rejected pixels starts and stops."""
+        """The bytes at which each stretch of rejected pixels starts and stops."""
         flat = self.rejected[box].ravel()
-        return np.flatnonzero(np.diff(flat, prepend=False, append=False))
+        return np.flatnonzero(np.diff(flat, prepend=False, append=False)) * self.dtype.itemsize
 
     def apply(self, data: Array, box: Box) -> Array:
         from tilestream.kernels.pixels import zero_spans
 
-        data = np.require(data, requirements="W")
-        zero_spans(data.reshape(len(data), -1).view(np.uint8), self.tables(box) * data.itemsize)
+        data = data if on_gpu(data) else np.require(data, requirements="W")
+        frames = data.reshape(len(data), -1).view(np.uint8)
+        paired(zero_spans, data)(frames, self.tables(box))
         return data
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        return has_cuda_kernels(dtype)
 
     def __str__(self) -> str:
         return "detector_mask"
@@ -118,7 +124,12 @@ class Correct(Tabled):
         from tilestream.kernels.pixels import correct_frames
 
         inner, dark, gain, bad, neighbours = self.tables(box)
-        return np.ascontiguousarray(correct_frames(data, dark, gain, bad, neighbours)[:, *inner])
+        corrected = paired(correct_frames, data)(data, dark, gain, bad, neighbours)
+        kept: Array = array_module(data).ascontiguousarray(corrected[:, *inner])
+        return kept
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        return has_cuda_kernels(dtype)
 
     def __str__(self) -> str:
         given = {"dark": self.dark, "gain": self.gain, f"bad_pixels={self.repair}": self.bad}

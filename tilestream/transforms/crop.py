@@ -33,6 +33,9 @@ class Crop(Step):
     def apply(self, data: Any, box: Box) -> Any:
         return data
 
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        return True
+
     def input_box(self, box: Box) -> Box:
         return tuple(
             slice(part.start + origin.start, part.stop + origin.start)

@@ -5,8 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from tilestream.core.backends import has_cuda_kernels
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, DType
+from tilestream.kernels import paired
 from tilestream.transforms.correct import Tabled
 
 EPSILON = 1e-7
@@ -59,7 +61,10 @@ class Normalize(Tabled):
         limits = self.clip or (EPSILON if self.minus_log else -np.inf, np.inf)
         low, high = np.clip(limits, _FLOAT.min, _FLOAT.max)
         dark, span = self.tables(box)
-        return normalize_frames(data, dark, span, low, high, self.minus_log)
+        return paired(normalize_frames, data)(data, dark, span, low, high, self.minus_log)
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        return has_cuda_kernels(dtype)
 
     def __str__(self) -> str:
         return f"normalize(minus_log={self.minus_log}{f', clip={self.clip}' if self.clip else ''})"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tilestream.core.backends import to_host
 from tilestream.core.geometry import Edges, Geometry, Scan, edges_of, longest_chunk
 from tilestream.core.meta import axis
 from tilestream.core.region import Region, as_array, pieces
@@ -126,9 +127,7 @@ class Pipeline:
         `read` comes from `source.reading()`. With a halo, the region's frames must ascend.
         """
         stored, *outputs = self._inputs(region)
-        blocks: Iterator[Tile] = self._decode(
-            read, as_array(stored.frames), stored.sig, block_frames
-        )
+        blocks = self._decode(read, stored, block_frames)
         for step, output in zip(self.steps, outputs, strict=True):
             if step.halo:
                 frames, count = as_array(output.frames), len(self.scan.span)
@@ -136,6 +135,13 @@ class Pipeline:
             else:
                 blocks = _apply(step, blocks, output.sig)
         return blocks
+
+    def reads(self, region: Region, block_frames: int) -> Iterator[tuple[Frames, Box]]:
+        """What `blocks` will ask of `read`, for a reader that works ahead."""
+        stored = self._inputs(region)[0]
+        return (
+            (each + self.scan.offset, stored.sig) for each in self._batches(stored, block_frames)
+        )
 
     def block_length(self, box: Box) -> int:
         """A good `block_frames` where there is no plan."""
@@ -146,7 +152,8 @@ class Pipeline:
     def read(self, region: Region) -> Generator[Tile, None, None]:
         """`blocks`, for a caller that reads just one region."""
         with self.source.reading() as read:
-            yield from self.blocks(read, region, self.block_length(region.sig))
+            for block in self.blocks(read, region, self.block_length(region.sig)):
+                yield replace(block, data=to_host(block.data))
 
     def sample(self, count: int) -> Array:
         """The first frames, to see what a function makes of them. Made up, if they are dear."""
@@ -168,9 +175,14 @@ class Pipeline:
             regions.append(Region(frames, step.input_box(regions[-1].sig)))
         return regions[::-1]
 
-    def _decode(self, read: Read, frames: Frames, sig: Box, block_frames: int) -> Iterator[Tile]:
+    def _batches(self, stored: Region, block_frames: int) -> Iterator[Frames]:
+        frames = as_array(stored.frames)
         for piece in pieces(len(frames), block_frames, self.scan.cuts(frames), len(frames)):
-            decoded = Tile(read(frames[piece] + self.scan.offset, sig), frames[piece], sig)
+            yield frames[piece]
+
+    def _decode(self, read: Read, stored: Region, block_frames: int) -> Iterator[Tile]:
+        for frames in self._batches(stored, block_frames):
+            decoded = Tile(read(frames + self.scan.offset, stored.sig), frames, stored.sig)
             for start in range(0, len(decoded), block_frames):
                 yield rows(decoded, start, start + block_frames)
             del decoded  # or two big slabs would be held during the next read
@@ -178,5 +190,4 @@ class Pipeline:
 
 def _apply(step: Step, blocks: Iterator[Tile], box: Box) -> Iterator[Tile]:
     for block in blocks:
-        data = block.data if step.keeps_sparse else np.asarray(block)
-        yield Tile(step.apply(data, box), block.frames, box)
+        yield Tile(step.apply(step.input(block), box), block.frames, box)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tilestream.core.backends import convert
 from tilestream.core.geometry import Edges
 from tilestream.core.meta import Axis
 from tilestream.core.shapes import Box, DType, Shape
+from tilestream.core.tile import Tile
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,6 +26,21 @@ class Step(ABC):
     @abstractmethod
     def apply(self, data: Any, box: Box) -> Any:
         """The `box` of each output frame, from `input_box(box)` of each input frame."""
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        """Whether `apply` takes CuPy arrays of this dtype too, and then gives one."""
+        return False
+
+    @property
+    def needs_gpu(self) -> bool:
+        return False
+
+    def input(self, block: Tile) -> Any:
+        """The block's pixels in a form that `apply` takes."""
+        forms = ["numpy", *["scipy.sparse"] * self.keeps_sparse]
+        return convert(
+            block.data, block.shape, forms + ["cupy"] * self.runs_on_gpu(block.data.dtype)
+        )
 
     def input_box(self, box: Box) -> Box:
         return box

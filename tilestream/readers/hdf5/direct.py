@@ -13,12 +13,13 @@ import numpy as np
 
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, Frames, Shape
+from tilestream.readers.codecs.bitshuffle import LZ4, Bitshuffle
 from tilestream.readers.files import Stamp, blaming
 from tilestream.readers.hdf5.decoding import Decoder, Encoding, damaged_chunk, plan_copies
 from tilestream.readers.hdf5.grid import grid_shape, group, locate_frames
 from tilestream.readers.hdf5.library import open_dataset
 from tilestream.readers.hdf5.session import MAX_OPEN, FillingSource, Session, Target
-from tilestream.readers.source import Source
+from tilestream.readers.source import Packed, Source
 
 UNLOCATED = 1
 """The size in the table of a chunk that exists, but that only HDF5 can find."""
@@ -75,6 +76,29 @@ class DirectSource(FillingSource):
                 file.check(descriptor)
             if failed:
                 self._refuse(ids[start + abs(failed) - 1], batch[abs(failed) - 1], failed > 0)
+
+    @property
+    def packed_frames(self) -> int:
+        chunk, size = self.encoding.chunk, self.dtype.itemsize
+        match self.encoding.codecs:
+            case (Bitshuffle(element_size, _, compression),) if self.located and size <= 4:
+                if (element_size, compression, chunk[-self.sig_dims :]) == (
+                    size,
+                    LZ4,
+                    self.sig_shape,
+                ):
+                    return math.prod(chunk[: -self.sig_dims])
+        return 0
+
+    def packed(self, frames: Frames) -> Packed:
+        ids, slots = locate_frames(frames, self.nav_shape, self.encoding.chunk[: -self.sig_dims])
+        offsets, sizes, skipped = self.table.take(ids, axis=0).T
+        owners = self.firsts.searchsorted(ids, "right") - 1
+        first, last = owners.min(), owners.max()
+        return Packed(
+            [holder.file for holder in self.holders[first : last + 1]],
+            np.stack([owners - first, offsets, sizes * (skipped == 0), slots], axis=1),
+        )
 
     def _rounds(
         self, session: Session, ids: Array, chunks: Array

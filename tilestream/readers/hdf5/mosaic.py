@@ -13,7 +13,7 @@ from tilestream.readers.hdf5.direct import pool
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count, group
 from tilestream.readers.hdf5.pieces import Absent, Piece, aligned_chunks
 from tilestream.readers.hdf5.session import FillingSource, Session, Target, fill_from, read_from
-from tilestream.readers.source import Source
+from tilestream.readers.source import Packed, Source, common_packed_frames
 
 MAX_LAYERS = 1024
 
@@ -38,6 +38,16 @@ class Mosaic(FillingSource):
     gaps: tuple[Box, ...]
     """Where some frame has no source."""
     fill_value: Array
+
+    @property
+    def packed_frames(self) -> int:
+        whole_frames = [layer.box for layer in self.layers] == [whole(self.sig_shape)]
+        return common_packed_frames(self.parts, self) if whole_frames and not self.gaps else 0
+
+    def packed(self, frames: Frames) -> Packed:
+        (layer,) = self.layers
+        runs = layer.starts.searchsorted(frames, "right") - 1
+        return Packed.among(self.parts, layer.parts[runs], frames + layer.shifts[runs])
 
     def read(self, session: Session, frames: Frames, sig: Box) -> Array:
         if len(self.layers) == 1 and not self.gaps:
