@@ -2,6 +2,8 @@
 
 import h5py
 import numpy as np
+import tifffile
+import zarr
 
 import tilestream as ts
 
@@ -45,4 +47,18 @@ def tomography(folder):
         file["entry/data"].attrs["signal"] = "data"
 
 
-MAKERS = [scan, tomography]
+def other_formats(folder):
+    frames = np.arange(10 * 8 * 8, dtype=np.uint16).reshape(10, 8, 8)
+    (folder / "projections").mkdir()
+    for number in range(2):
+        tifffile.imwrite(folder / f"projections/{number}.tif", frames[number])
+        np.save(folder / f"part_{number}.npy", frames)
+    zarr.create_group(folder / "store.zarr").create_array("raw/frames", data=frames)
+    (folder / "dump.bin").write_bytes(bytes(384 + 256 * 256 * 2))
+    with h5py.File(folder / "scan_data_000001.h5", "w") as file:
+        file["entry/data/data"] = frames
+    with h5py.File(folder / "scan_master.h5", "w") as file:
+        file["entry/data/data_000001"] = h5py.ExternalLink("scan_data_000001.h5", "entry/data/data")
+
+
+MAKERS = [scan, tomography, other_formats]
