@@ -53,6 +53,17 @@ class Scan:
         dtype = self.dtype.replace("<", "").replace(">", "be_")
         return f"{'x'.join(map(str, self.shape))}-{dtype}-dose{self.dose:g}"
 
+    def peculiarities(self) -> list[str]:
+        """How it differs from the ordinary scan, for the name of a cell."""
+        dtype, usual = np.dtype(self.dtype), Scan(self.size)
+        remarks = {
+            "x".join(map(str, self.sig_shape)): self.sig_shape != usual.sig_shape,
+            dtype.name: dtype.name != np.dtype(usual.dtype).name,
+            "big-endian": self.dtype.startswith(">"),
+            f"dose {self.dose:g}": self.dose != usual.dose,
+        }
+        return [remark for remark, applies in remarks.items() if applies]
+
     @property
     def pool(self) -> Array:
         """The distinct frames."""

@@ -1,8 +1,39 @@
-"""The tools that suites share."""
+"""The tools that suites share. Each gets all the cores."""
+
+import logging
+import multiprocessing
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
 
 import tilestream as ts
+from benchmarks.cells import Tool
 from benchmarks.machine import CORES
 
 
 def engine() -> ts.Engine:
     return ts.Engine(workers=CORES, device="cpu")
+
+
+def processes() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn"))
+
+
+@contextmanager
+def _libertem(executor: str) -> Iterator[Any]:
+    from libertem.api import Context
+
+    logging.getLogger("libertem").setLevel(logging.ERROR)
+    with (
+        warnings.catch_warnings(action="ignore"),
+        closing(Context.make_with(executor, cpus=CORES)) as context,
+    ):
+        yield context
+
+
+LIBERTEM: dict[str, Tool] = {
+    executor: partial(_libertem, executor) for executor in ("pipelined", "threads", "dask")
+}
