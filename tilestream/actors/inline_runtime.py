@@ -51,7 +51,7 @@ class _Thread:
 
 
 class InlineRuntime:
-    in_process = True
+    in_process = private = True
     inline_bytes = 0
 
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:

@@ -18,6 +18,7 @@ from tilestream.actors.pool import SILENCE_SECONDS, Member, ReaderPool
 from tilestream.actors.reader import Order
 from tilestream.actors.record import Holder, News, Record
 from tilestream.actors.runtime import Lost, Runtime
+from tilestream.core.errors import SourceError
 from tilestream.core.geometry import Geometry
 from tilestream.planner import protocol as p
 from tilestream.planner.plan import Demand, Plan, make_plan
@@ -186,7 +187,7 @@ class Planner:
             return
         member.heard = time.monotonic()
         if isinstance(outcome, Failure):
-            if outcome.transient and len(self._pool.nodes) > 1:
+            if outcome.kind is SourceError and len(self._pool.nodes) > 1:
                 outcome = replace(outcome, message=f"On {member.node.name}: {outcome.message}")
             self._handle(p.StepFailed(read.step, outcome, outcome.transient))
             return
@@ -255,8 +256,8 @@ class Planner:
                     len(jobs), len(self._scheduler.readers), sum(each.ledger.used for each in jobs)
                 )
             for job, record in list(self._records.items()):
-                if self._pool.failure:
-                    self._end(job, self._pool.failure)
+                if self._pool.hopeless:
+                    self._end(job, self._pool.hopeless)
                 elif record.holders and not record.probing:
                     record.probing = True
                     self._background.start(self._check_holders(job, record))

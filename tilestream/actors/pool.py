@@ -74,6 +74,11 @@ class ReaderPool:
         """Why a node that is still in the cluster cannot run readers."""
         return next((self._broken[node.id] for node in self.nodes if node.id in self._broken), None)
 
+    @property
+    def hopeless(self) -> Failure | None:
+        """The same, once no reader is left. A bad node that joins must not end a running job."""
+        return None if self.members else self.failure
+
     async def capacity(self, paths: tuple[str, ...]) -> Capacity | Failure:
         """What it has or is about to have, if every node can take part in reading `paths`."""
         sights = await self.survey(paths)
@@ -91,12 +96,14 @@ class ReaderPool:
             workers=max(sum(counts.values()), 1),
             store_bytes=min((node.store_bytes for node in self.nodes), default=None),
             reader_bytes=min((node.memory_bytes // counts[node.id] for node in used), default=None),
-            one_node=len(self.nodes) == 1,
+            one_node=self._runtime.private,
             holders=holders if len(holders) < len(sights) else (),
         )
 
     async def survey(self, paths: tuple[str, ...]) -> list[tuple[Node, Sight]]:
         """Ask a reader on each node, once it is up. One that does not answer is passed over."""
+        if not self._runtime.private:
+            await self.refresh()
         if len(self.nodes) == 1:
             return []
         askers = {member.node.id: member for member in reversed(self.members.values())}
@@ -124,10 +131,12 @@ class ReaderPool:
 
     async def refresh(self) -> None:
         """Take in the nodes that have joined, and give up those that have gone."""
-        self.nodes = await asyncio.to_thread(self._runtime.nodes)
+        nodes = await asyncio.to_thread(self._runtime.nodes)
+        self.nodes = sorted(nodes, key=lambda node: (node.id != self._home, node.id))
         alive = self._cpus()
         for member in [each for each in self.members.values() if each.node.id not in alive]:
             self.lose(member, None)
+        self._uncrowd(alive)
         self._fill()
 
     def lose(self, member: Member, cause: Failure | None) -> None:
@@ -152,9 +161,10 @@ class ReaderPool:
         state = await asyncio.to_thread(
             self._runtime.probe, member.greeting.beacon, SILENCE_SECONDS
         )
-        member.probing = False
         if state != "alive":
             self.lose(member, Failure(f"its reader on {member.node.name} stopped answering"))
+        await asyncio.sleep(SILENCE_SECONDS / 2)  # or a big pool's planner would do little else
+        member.probing = False
 
     def _cpus(self) -> dict[str, int]:
         """By node, how many readers it has both the CPUs and the memory for."""
@@ -162,6 +172,14 @@ class ReaderPool:
             node.id: min(node.cpus, max(node.memory_bytes // READER_BYTES, 1))
             for node in self.nodes
         }
+
+    def _uncrowd(self, cpus: dict[str, int]) -> None:
+        """Move readers that have no CPU of their own to nodes that have joined since."""
+        wanted, seen = readers_by_node(cpus, self._workers), Counter[str]()
+        for member in list(self.members.values()):
+            seen[node := member.node.id] += 1
+            if seen[node] > max(wanted[node], cpus[node]):
+                self.lose(member, None)
 
     def _fill(self) -> None:
         present = Counter(member.node.id for member in self.members.values())

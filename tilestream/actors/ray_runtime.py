@@ -22,6 +22,7 @@ class RayRuntime:
     in_process = False
 
     def __init__(self, private: bool = False) -> None:
+        self.private = private
         self.inline_bytes = int(0.9 * (INLINE_BYTES if private else _STOCK_INLINE_BYTES))
 
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:

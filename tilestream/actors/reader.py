@@ -21,6 +21,7 @@ from tilestream.core.region import Region, pieces
 from tilestream.core.tile import Tile
 from tilestream.core.tiling import TileFeed, join, tiles_of
 from tilestream.planner.partitioning import Partition, Tiling
+from tilestream.readers.files import on_another_node
 from tilestream.readers.memory import failed_attempts
 from tilestream.transforms.pipeline import Pipeline
 
@@ -62,6 +63,8 @@ class Reader:
             tune_reader_process()
 
     def hello(self, remote: bool) -> Greeting:
+        if remote:
+            on_another_node.set()
         return Greeting(os.getpid(), self._runtime.put(None), build() if remote else None)
 
     def look_for(self, paths: tuple[str, ...]) -> Sight:

@@ -35,6 +35,8 @@ class Node:
 class Runtime(Protocol):
     in_process: bool
     """Whether values are passed as they are, without a copy."""
+    private: bool
+    """Whether it is this machine alone, which no node can join."""
     inline_bytes: int
     """Up to this size, a value is cheaper inside a call or an answer than behind a ref."""
 

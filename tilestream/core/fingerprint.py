@@ -44,7 +44,9 @@ def _feed(digest: Any, value: Any, path: list[int]) -> None:
 
 
 def _parts(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
+    if hasattr(type(value), "__fingerprint__"):
+        yield value.__fingerprint__()
+    elif isinstance(value, list | tuple):
         yield from value
     elif isinstance(value, Mapping):
         yield from value.items()

@@ -1,6 +1,7 @@
 """One pass over a dataset, from the caller's side."""
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -47,7 +48,8 @@ class Run:
             checkpoint.restore(self.merger, self.plan)
             bookmarks = {n: checkpoint.bookmark(n) for n in range(len(request.consumers))}
         self._rules = self._make_rules(bookmarks)
-        reducers = min(plan.workers, len(self.plan.partitions))
+        # They all run on this node, however big the cluster.
+        reducers = min(plan.workers, len(self.plan.partitions), os.cpu_count() or 1)
         self._seats = Seats(crew, request, self._planner, self._job, reducers, bookmarks)
         self._report = Report()
         self._partials: dict[int, Future[Parcel]] = {}

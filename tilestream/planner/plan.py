@@ -49,6 +49,7 @@ class Capacity:
     reader_bytes: int | None = None
     """The least memory that a node has for each of its readers."""
     one_node: bool = True
+    """Whether there is no other, and none can join."""
     holders: tuple[str, ...] = ()
     """The nodes that have the files on a disk of their own, unless all do."""
 
@@ -176,9 +177,10 @@ def _partition_frames(geometry: Geometry, demand: Demand, workers: int, message_
     if demand.partition_bytes:
         return max(demand.partition_bytes // frame_bytes, 1)
     # A partition costs a few messages and a state the size of some frames. Several a reader let
-    # a fast reader take over from a slow one. A big pool gets long ones, to spare the planner.
+    # a fast reader take over from a slow one. They grow with the pool, so that the planner and
+    # the merge have no more to do each second than they have for a small one.
     share = max(-(-count // workers), 1)
-    longest = max(PARTITION_BYTES * max(workers // 128, 1) // frame_bytes, 64)
+    longest = max(PARTITION_BYTES * max(workers, 16) // 16 // frame_bytes, 64 * workers)
     if geometry.ships_pixels:
         longest = (
             max(demand.memory // (3 * workers + 1), min(4 * MiB, demand.memory)) // frame_bytes
@@ -188,6 +190,8 @@ def _partition_frames(geometry: Geometry, demand: Demand, workers: int, message_
     longest = max(longest, 8 * geometry.halo, 1)
     worth_a_round = PARTITION_BYTES if demand.quick else 8 * MiB
     rounds = min(4, share * frame_bytes // worth_a_round, share // 64)
+    if demand.quick:
+        rounds = min(rounds, share // (64 * workers))
     rounds = max(rounds, -(-share // longest), 1)
     return -(-share // rounds)
 

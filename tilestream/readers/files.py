@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from tilestream.core.errors import SourceError, TilestreamError
 
 MAX_FILES = 2_000_000
 MAX_SIDECAR_BYTES = 16 * 2**20
+on_another_node = threading.Event()
+"""Set in a reader away from the caller's node. A copy there, with the same size and time of
+modification, counts as the file that the caller opened."""
 
 
 @contextmanager
@@ -49,6 +53,10 @@ class Stamp(NamedTuple):
         path = os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         return cls(path, now.st_size, now.st_mtime_ns, now.st_ino, now.st_ctime_ns)
 
+    def __fingerprint__(self) -> tuple[str, int, int]:
+        """A checkpoint outlasts a new mount, and may be resumed on another machine."""
+        return self.path, self.size, self.modified
+
     def check(self, descriptor: int | None = None) -> None:
         """Raise a `SourceError` if the file is gone, cut short, replaced or changed."""
         try:
@@ -58,6 +66,7 @@ class Stamp(NamedTuple):
                 raise
         # Either alone is harmless: network mounts renumber inodes, and chmod moves ctime.
         replaced = now.st_ino != self.inode and now.st_ctime_ns != self.touched
+        replaced = replaced and not on_another_node.is_set()
         if replaced or now.st_size != self.size or now.st_mtime_ns != self.modified:
             what = "was replaced" if replaced else "has changed"
             if now.st_size < self.size:

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.cluster.nodes import driver
+
+
+@pytest.fixture(scope="package")
+def nodes():
+    with driver() as run:
+        yield run
