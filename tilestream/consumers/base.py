@@ -112,3 +112,8 @@ class Consumer(Sink, ABC):
         that `setup` ran on. So it must be safe to repeat, and to call without `open`. A
         job with a checkpoint never calls it.
         """
+
+
+def has_twin(sink: Sink) -> bool:
+    """Whether it is a built-in with CUDA kernels. A subclass may have NumPy code of its own."""
+    return bool(vars(type(sink)).get("cuda_kernels"))

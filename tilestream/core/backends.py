@@ -9,6 +9,8 @@ from tilestream.core.errors import TilestreamError, import_extra
 from tilestream.core.shapes import DType, Shape
 
 BACKENDS = ("numpy", "scipy.sparse", "sparse", "cupy")
+CUDA_BLOCK_BYTES = 48 * 1024
+"""The longest bitshuffle block that fits any GPU's shared memory. The filter's default is 8 KiB."""
 
 
 def accepted_backends(backend: str | Sequence[str]) -> tuple[str, ...]:

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from tilestream.core.backends import CUDA_BLOCK_BYTES
 from tilestream.core.shapes import Array, DType
-from tilestream.core.sizes import KiB
 from tilestream.kernels.cuda.launching import WARP, Kernel
 from tilestream.kernels.jit import kernel
 
 HEADER_BYTES = 12
-MAX_BLOCK_BYTES = 48 * KiB
-"""The shared memory that any card gives a thread block. The filter's default is 8 KiB."""
 
 _decode_blocks = Kernel("bitshuffle", "decode_blocks", WARP)
 
@@ -36,7 +34,7 @@ class Layout(NamedTuple):
         if len(header) != HEADER_BYTES or total != chunk_pixels * size or block % 8:
             return None
         block = min(block, chunk_pixels & -8)
-        fits = 0 < block * size <= MAX_BLOCK_BYTES
+        fits = 0 < block * size <= CUDA_BLOCK_BYTES
         return cls(header, dtype, chunk_pixels, block) if fits else None
 
     @property

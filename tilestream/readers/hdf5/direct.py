@@ -11,6 +11,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from tilestream.core.backends import CUDA_BLOCK_BYTES
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, Frames, Shape
 from tilestream.readers.codecs.bitshuffle import LZ4, Bitshuffle
@@ -81,12 +82,11 @@ class DirectSource(FillingSource):
     def packed_frames(self) -> int:
         chunk, size = self.encoding.chunk, self.dtype.itemsize
         match self.encoding.codecs:
-            case (Bitshuffle(element_size, _, compression),) if self.located and size <= 4:
-                if (element_size, compression, chunk[-self.sig_dims :]) == (
-                    size,
-                    LZ4,
-                    self.sig_shape,
-                ):
+            case (Bitshuffle() as codec,) if self.located and codec.compression == LZ4:
+                suits = (
+                    codec.element_size == size <= 4 and chunk[-self.sig_dims :] == self.sig_shape
+                )
+                if suits and codec.block_elements * size <= CUDA_BLOCK_BYTES:
                     return math.prod(chunk[: -self.sig_dims])
         return 0
 
