@@ -104,3 +104,13 @@ def test_readers_spread_over_nodes_by_their_cpus():
     assert readers_by_node(cpus, None) == cpus
     assert readers_by_node(cpus, 5) == {"head": 0, "small": 1, "big": 4}
     assert readers_by_node({"only": 0}, None) == {"only": 1}
+
+
+def test_the_default_queue_grows_with_the_pool_and_a_given_one_does_not():
+    scan = geometry((10**6, 256, 256), (1, 256, 256))
+    pool = Capacity(workers=32, store_bytes=30 * 1024 * MiB)
+    given = make_plan(scan, Demand(256 * MiB, takers=1), pool)
+    default = make_plan(scan, Demand(256 * MiB, takers=1, elastic=True), pool)
+    cramped = make_plan(scan, Demand(256 * MiB, 1, elastic=True), Capacity(32, 3 * 1024 * MiB))
+    assert [plan.queue_bytes // MiB for plan in (given, default, cramped)] == [256, 4096, 1024]
+    assert max(default.message_bytes(default.partitions[0])) == 64 * MiB

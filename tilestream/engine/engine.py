@@ -34,7 +34,8 @@ class Engine:
             that this process has joined, else `RAY_ADDRESS`, else a private local one. "inline"
             runs the same code in threads of this process, for debuggers.
         workers: How many readers. By default one for each CPU.
-        memory: The bound on each job's queued tiles, in bytes or as in "256MiB".
+        memory: The bound on each job's queued tiles, in bytes or as in "256MiB". By default
+            128 MiB for each reader, and at least 256 MiB.
         scratch: Where a reslice that exceeds `memory` keeps its files. Every node must see it.
         read_timeout: Seconds that one read from storage may take before another reader tries.
     """
@@ -44,7 +45,7 @@ class Engine:
         address: str | None = None,
         *,
         workers: int | None = None,
-        memory: int | str = "256MiB",
+        memory: int | str | None = None,
         device: Literal["auto", "cpu", "gpu"] = "auto",
         scratch: str | os.PathLike[str] | None = None,
         read_timeout: float = 300.0,

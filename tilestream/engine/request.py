@@ -17,7 +17,7 @@ from tilestream.core.origins import note_origin
 from tilestream.core.shapes import Shape
 from tilestream.core.tiling import checked_tile_shape
 from tilestream.dataset.views import Dataset
-from tilestream.planner.plan import Demand, Plan
+from tilestream.planner.plan import DEFAULT_MEMORY, Demand, Plan
 from tilestream.planner.protocol import JobRules, OutletRules
 from tilestream.transforms.pipeline import Pipeline
 
@@ -72,13 +72,14 @@ class Request:
             return results.get(None)
         return {key: results[key] for key in self.keys if key in results}
 
-    def demand(self, memory: int) -> Demand:
+    def demand(self, memory: int | None) -> Demand:
         sinks = [each.sink for each in (*self.reductions, *self.consumers)]
         consumers: list[Consumer] = [each.sink for each in self.consumers]
         asked: list[Any] = [*sinks, self.streams] if self.streams else sinks
         takers = [consumer.actors for consumer in consumers]
         return Demand(
-            memory=memory,
+            memory=memory or DEFAULT_MEMORY,
+            elastic=memory is None,
             takers=max([*takers, self.streams.count if self.streams else 0, int(self.unfused)]),
             ordered=any(outlet.ordered for outlet in self._outlets()),
             whole_frames=bool(self.streams) or any(s.whole_frames or s.tile_shape for s in sinks),

@@ -98,7 +98,7 @@ class Run:
 
     def _make_rules(self, bookmarks: dict[int, Bookmark]) -> p.JobRules:
         plan, merged = self.plan, self.merger.count
-        rules = self.request.rules(plan.memory)
+        rules = self.request.rules(plan.queue_bytes)
         outlets = list(rules.outlets)
         for number, bookmark in bookmarks.items():
             outlets[number] = replace(outlets[number], taken=bookmark.taken)

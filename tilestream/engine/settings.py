@@ -11,7 +11,7 @@ from tilestream.core.sizes import parse_size
 @dataclass(frozen=True)
 class Settings:
     workers: int | None
-    memory: int
+    memory: int | None
     device: str
     scratch: str | None
     read_timeout: float
@@ -20,7 +20,7 @@ class Settings:
     def of(
         cls,
         workers: int | None,
-        memory: int | str,
+        memory: int | str | None,
         device: str,
         scratch: str | os.PathLike[str] | None,
         read_timeout: float,
@@ -34,4 +34,5 @@ class Settings:
         if not isinstance(read_timeout, int | float) or not read_timeout > 0:
             raise TilestreamError(f"read_timeout={read_timeout!r} must be seconds, above 0.")
         folder = None if scratch is None else os.path.abspath(os.path.expanduser(scratch))
-        return cls(workers, parse_size(memory, "memory"), device, folder, read_timeout)
+        budget = None if memory is None else parse_size(memory, "memory")
+        return cls(workers, budget, device, folder, read_timeout)

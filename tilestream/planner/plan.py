@@ -8,6 +8,7 @@ from tilestream.core.sizes import MiB, format_size
 from tilestream.planner.partitioning import Limits, Partition, Tiling, cut, cut_evenly
 from tilestream.transforms.pipeline import BLOCK_BYTES
 
+DEFAULT_MEMORY = 256 * MiB
 MESSAGE_BYTES = 64 * MiB
 """Ray's work on a message costs as much as copying tens of MiB, so messages are big."""
 FORWARDED_BLOCK_BYTES = 16 * MiB
@@ -24,6 +25,8 @@ class Demand:
     memory: int
     takers: int
     """The most actors or streams that share one queue. 0: no tile leaves the readers."""
+    elastic: bool = False
+    """Whether `memory` is just the default, so that the queue may grow with the pool."""
     ordered: bool = False
     whole_frames: bool = True
     tile_frames: tuple[int, ...] = ()
@@ -62,6 +65,8 @@ class Plan:
     tiling: Tiling
     capacity: Capacity
     memory: int
+    """The most that a reader decodes at once, or an exchange keeps in memory."""
+    queue_bytes: int
     frame_count: int
     frame_pixels: int
     frame_bytes: int
@@ -91,7 +96,8 @@ def make_plan(geometry: Geometry, demand: Demand, capacity: Capacity) -> Plan:
     demand, workers = _within(demand, capacity), capacity.workers
     frame_pixels, count = math.prod(geometry.sig_shape), geometry.scan.count
     grain = _common_multiple(demand.tile_frames)
-    message_frames = _message_frames(geometry, demand, workers, grain)
+    queue = _queue_bytes(demand, capacity)
+    message_frames = _message_frames(geometry, demand, queue, workers, grain)
     tiling = Tiling(
         block_frames=_block_frames(geometry, demand, grain),
         message_pixels=message_frames * frame_pixels,
@@ -101,7 +107,7 @@ def make_plan(geometry: Geometry, demand: Demand, capacity: Capacity) -> Plan:
     if demand.forced.partitions:
         done = cut_evenly(geometry, demand.forced.partitions)
     else:
-        frames = _partition_frames(geometry, demand, workers, message_frames)
+        frames = _partition_frames(geometry, demand, queue, workers, message_frames)
         partition = frames * geometry.widest_frame_bytes
         band = min(4 * BAND_BYTES, demand.memory // 4) if demand.wide_bands else BAND_BYTES
         limits = Limits(partition, max(min(band, demand.memory, partition), 1), slab=demand.memory)
@@ -118,15 +124,16 @@ def make_plan(geometry: Geometry, demand: Demand, capacity: Capacity) -> Plan:
         order = "in order, " if demand.ordered else ""
         reasons.append(
             f"Tiles cross the queue {order}in messages of up to {size}, "
-            f"with at most {format_size(demand.memory)} waiting."
+            f"with at most {format_size(queue)} waiting."
         )
-        if geometry.frame_bytes * grain > demand.memory:
+        if geometry.frame_bytes * grain > queue:
             reasons.append("One tile is bigger than that, so they cross one at a time.")
     return Plan(
         done.partitions,
         tiling,
         capacity,
         demand.memory,
+        queue,
         count,
         frame_pixels,
         geometry.frame_bytes,
@@ -148,6 +155,14 @@ def _within(demand: Demand, capacity: Capacity) -> Demand:
     return demand
 
 
+def _queue_bytes(demand: Demand, capacity: Capacity) -> int:
+    """A fixed queue would give a big pool small messages, and the planner could not keep up."""
+    if not demand.elastic:
+        return demand.memory
+    wanted = 2 * MESSAGE_BYTES * capacity.workers
+    return max(min(wanted, (capacity.store_bytes or 0) // 3), demand.memory)
+
+
 def _block_frames(geometry: Geometry, demand: Demand, grain: int) -> int:
     if demand.forced.trickle:
         return grain
@@ -159,20 +174,24 @@ def _block_frames(geometry: Geometry, demand: Demand, grain: int) -> int:
     return max(frames // grain, 1) * grain
 
 
-def _message_frames(geometry: Geometry, demand: Demand, workers: int, grain: int) -> int:
+def _message_frames(
+    geometry: Geometry, demand: Demand, queue: int, workers: int, grain: int
+) -> int:
     if demand.forced.trickle:
         return grain
     # Each reader keeps two messages under way. Ordered ones also wait for those before them.
-    share = demand.memory // max(2 * workers + 2 * demand.ordered, 4)
+    share = queue // max(2 * workers + 2 * demand.ordered, 4)
     nbytes = geometry.scan.count * geometry.frame_bytes
-    size = min(MESSAGE_BYTES, max(share, min(MiB, demand.memory // 4)))
-    size = min(size, max(nbytes // 16, 16 * MiB))  # so that taking overlaps reading
+    size = min(MESSAGE_BYTES, max(share, min(MiB, queue // 4)))
+    size = min(size, max(nbytes // (8 * workers), 16 * MiB))  # so that taking overlaps reading
     if demand.takers > 1:  # enough messages that the takers end up with like shares
         size = min(size, nbytes // (16 * demand.takers))
     return max(size // geometry.frame_bytes // grain, 1) * grain
 
 
-def _partition_frames(geometry: Geometry, demand: Demand, workers: int, message_frames: int) -> int:
+def _partition_frames(
+    geometry: Geometry, demand: Demand, queue: int, workers: int, message_frames: int
+) -> int:
     frame_bytes, count = geometry.widest_frame_bytes, geometry.scan.count
     if demand.partition_bytes:
         return max(demand.partition_bytes // frame_bytes, 1)
@@ -182,9 +201,7 @@ def _partition_frames(geometry: Geometry, demand: Demand, workers: int, message_
     share = max(-(-count // workers), 1)
     longest = max(PARTITION_BYTES * max(workers, 16) // 16 // frame_bytes, 64 * workers)
     if geometry.ships_pixels:
-        longest = (
-            max(demand.memory // (3 * workers + 1), min(4 * MiB, demand.memory)) // frame_bytes
-        )
+        longest = max(queue // (3 * workers + 1), min(4 * MiB, queue)) // frame_bytes
     if demand.ordered:  # readers can only run ahead of the first partition by the budget
         longest = min(longest, message_frames)
     longest = max(longest, 8 * geometry.halo, 1)
