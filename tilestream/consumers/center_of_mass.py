@@ -12,11 +12,11 @@ from tilestream.consumers.aperture import Aperture
 from tilestream.consumers.fields import derivative, potential, without_trend
 from tilestream.consumers.mask_plans import Plans, plan_moments
 from tilestream.consumers.per_frame import PerFrame, Pieces
-from tilestream.consumers.pixels import box_key, flat_pixels, require_real
+from tilestream.consumers.pixels import flat_pixels, require_real
 from tilestream.core.backends import on_gpu
 from tilestream.core.errors import JobError, TilestreamError
 from tilestream.core.meta import Meta
-from tilestream.core.shapes import Array
+from tilestream.core.shapes import Array, box_key
 from tilestream.core.tile import Tile
 from tilestream.masks import Point
 

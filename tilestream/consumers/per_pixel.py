@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from tilestream.consumers.base import Reduction
-from tilestream.consumers.pixels import BoxKey, box_key
 from tilestream.core.backends import array_module
 from tilestream.core.meta import Meta
-from tilestream.core.shapes import Array, Shape, box_shape, whole
+from tilestream.core.shapes import Array, BoxKey, Shape, box_key, box_shape, whole
 from tilestream.core.tile import Tile
 
 

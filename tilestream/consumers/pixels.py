@@ -7,16 +7,9 @@ import numpy as np
 from tilestream.core.backends import on_gpu
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
-from tilestream.core.shapes import Array, Box, DType
+from tilestream.core.shapes import Array, DType
 
 DENSE_OR_SPARSE = ("numpy", "scipy.sparse")
-
-BoxKey = tuple[tuple[int, int], ...]
-
-
-def box_key(box: Box) -> BoxKey:
-    """A hashable form of a box."""
-    return tuple([(part.start, part.stop) for part in box])
 
 
 def kernel_dtype(dtype: DType) -> DType:

@@ -13,7 +13,6 @@ from tilestream.consumers.per_frame import PerFrame
 from tilestream.consumers.pixels import (
     DENSE_OR_SPARSE,
     NARROW_TERMS,
-    box_key,
     by_parts,
     float_dtype,
     kernel_dtype,
@@ -22,7 +21,7 @@ from tilestream.consumers.pixels import (
 from tilestream.core.backends import backend_of, on_gpu
 from tilestream.core.errors import JobError, TilestreamError
 from tilestream.core.meta import Meta
-from tilestream.core.shapes import Array, Box, DType, Shape, whole
+from tilestream.core.shapes import Array, Box, DType, Shape, box_key, whole
 from tilestream.core.tile import Tile
 from tilestream.kernels import paired
 

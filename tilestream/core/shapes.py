@@ -12,6 +12,7 @@ Frames: TypeAlias = NDArray[np.int64]
 """Flat navigation indices, in C order."""
 Box: TypeAlias = tuple[slice, ...]
 """A part of a frame: one slice an axis, each with an explicit start and stop and no step."""
+BoxKey: TypeAlias = tuple[tuple[int, int], ...]
 
 
 def whole(shape: Shape) -> Box:
@@ -20,6 +21,11 @@ def whole(shape: Shape) -> Box:
 
 def box_shape(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
+
+
+def box_key(box: Box) -> BoxKey:
+    """A hashable form of a box."""
+    return tuple([(part.start, part.stop) for part in box])
 
 
 def relative(inner: Box, outer: Box) -> Box:
