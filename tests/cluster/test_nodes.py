@@ -204,6 +204,7 @@ def test_metrics_reach_rays_exporter(nodes):
             return sum(map(float, re.findall(pattern, page.read().decode(), re.MULTILINE)))
 
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = [("Authorization", f"Bearer {os.environ['RAY_AUTH_TOKEN']}")]
     ramp = ts.MemoryDataset(shape=(2**14, 128, 128), dtype="u1")
     nodes.engine.run(ramp, ts.Sum())
     eventually(lambda: scraped("read_bytes_total") >= 2**28)
