@@ -196,6 +196,12 @@ class Dataset:
         """Some frames, read here and now without Ray. Blank and unselected ones are NaN."""
         return index(self.pipeline, key)
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        """All frames in memory, as `self[...]`."""
+        if copy is False:
+            raise ValueError("A dataset becomes an array only by being read into a new one.")
+        return np.asarray(self[...], dtype)
+
     def to_dask(self) -> Any:
         """A lazy dask array. Blank and unselected positions, if any, make it float with NaN."""
         from tilestream.dataset.dask_array import to_dask
