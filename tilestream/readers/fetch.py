@@ -13,10 +13,11 @@ from tilestream.readers.files import Stamp, blaming
 
 MAP_FROM = 512 * KiB
 """Shorter ranges are cheaper to copy than to map."""
+HUGE_PAGE = 2 * MiB
+WINDOW = 18 * MiB
+"""A stream is mapped this much at a time, since only whole huge pages map cheaply."""
 MAX_VECTORS = 1024
 """How many buffers one system call can fill."""
-FAULT_AROUND = 64 * KiB
-"""How much of a file in single pages Linux maps on each fault."""
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
 # Before Python 3.13, each `mmap.mmap` holds a descriptor for as long as a view of it lives.
@@ -43,13 +44,20 @@ class _Mapping:
         self._unmap(*self._pages)
 
 
+def _in_small_pieces(window: Array) -> bool:
+    before = resource.getrusage(_THIS_THREAD).ru_minflt
+    window[: 2 * HUGE_PAGE : 256 * KiB].max()  # 16 faults at worst, and 2 at best
+    return resource.getrusage(_THIS_THREAD).ru_minflt - before > 6
+
+
 class Fetcher:
     """Checks a file before each range, and again on leaving it, so no change goes unnoticed."""
 
     def __init__(self) -> None:
         self._file: Stamp | None = None
         self._descriptor = -1
-        self._small_pages: bool | None = None
+        self._window: Array | None = None
+        self._span = range(0)
 
     def __enter__(self) -> "Fetcher":
         return self
@@ -59,33 +67,40 @@ class Fetcher:
 
     def fetch(self, file: Stamp, start: int, stop: int) -> Array:
         """Read-only bytes, which may be a view of the file itself."""
-        view = self._map(file, start, stop)
+        view = None
+        if stop - start >= MAP_FROM:
+            file.check(self._enter(file))
+            view = self._map(start, stop)
         return self._copy(file, start, stop) if view is None else view
 
     def stream(self, file: Stamp, start: int, stop: int) -> Array:
-        """As `fetch`, for bytes that are all wanted and will not be copied again.
+        """As `fetch`, for bytes that are nearly all wanted, as those after them may well be."""
+        view = self.view(file, start, stop)
+        return self._copy(file, start, stop) if view is None else view
 
-        Mapping beats copying where the page cache holds the file in big pieces, and loses where
-        it holds single pages. The page faults of the first range tell which.
+    def view(self, file: Stamp, start: int, stop: int) -> Array | None:
+        """Such bytes as a view of the file, or None where copying them is faster.
+
+        Mapping wins where the page cache holds the file in big pieces, and loses where it holds
+        small ones. One file can have both, so a few page faults tell which, for each window.
         """
-        view = None if self._small_pages else self._map(file, start, stop, huge=True)
-        if view is None:
-            return self._copy(file, start, stop)
-        if self._small_pages is None:
-            before = resource.getrusage(_THIS_THREAD).ru_minflt
-            (probes := view[: 4 * MiB : FAULT_AROUND]).max()
-            faults = resource.getrusage(_THIS_THREAD).ru_minflt - before
-            self._small_pages = faults > 0.75 * len(probes)
-        return view
-
-    def _map(self, file: Stamp, start: int, stop: int, *, huge: bool = False) -> Array | None:
         if stop - start < MAP_FROM:
             return None
-        descriptor = self._enter(file)
-        file.check(descriptor)  # touching a page past the file's end would kill the process
+        file.check(self._enter(file))  # touching a page past the file's end would kill the process
+        if start not in self._span or stop - 1 not in self._span:
+            first = start - start % HUGE_PAGE
+            self._window, self._span = None, range(first, min(max(stop, first + WINDOW), file.size))
+            window = self._map(first, self._span.stop, huge=True)
+            if window is not None and not _in_small_pieces(window):
+                self._window = window
+        if self._window is None:
+            return None
+        return self._window[start - self._span.start : stop - self._span.start]
+
+    def _map(self, start: int, stop: int, *, huge: bool = False) -> Array | None:
         lead = start % mmap.ALLOCATIONGRANULARITY
-        size = lead + stop - start
-        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, start - lead)
+        size, access = lead + stop - start, (mmap.PROT_READ, mmap.MAP_SHARED)
+        address = _libc.mmap(None, size, *access, self._descriptor, start - lead)
         if address == -1:  # some file systems cannot map
             return None
         if huge:  # what comes from disk then enters the cache in big pieces
@@ -133,7 +148,7 @@ class Fetcher:
         return self._descriptor
 
     def _leave(self, *, check: bool) -> None:
-        file, self._file = self._file, None
+        file, self._file, self._window, self._span = self._file, None, None, range(0)
         if file is not None:
             try:
                 if check:

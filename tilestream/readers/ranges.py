@@ -5,13 +5,24 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Box, DType, Frames, Shape, box_shape, relative, whole
+from tilestream.core.shapes import (
+    Array,
+    Box,
+    BoxKey,
+    DType,
+    Frames,
+    Shape,
+    box_key,
+    box_shape,
+    relative,
+    whole,
+)
 from tilestream.core.sizes import KiB, MiB
 from tilestream.readers.fetch import Fetcher
 from tilestream.readers.files import Stamp
@@ -21,7 +32,7 @@ MAX_GAP = 96 * KiB
 """Skipping fewer bytes than this costs more than fetching them."""
 MAX_RANGE = 16 * MiB
 SCATTER_FROM = 16 * KiB
-"""Frames this long are cheaper to read into place than to map and copy."""
+"""Where mapping is slow, frames this long are read straight into place."""
 
 
 class Extent(NamedTuple):
@@ -102,7 +113,7 @@ class RangeSource(Source):
         from tilestream.kernels.ranges import gather, gather_swapped, swap_in_place
 
         shape = (len(frames), *box_shape(sig))
-        start, rows, row_bytes = _rows(self.sig_shape, sig, self.dtype.itemsize)
+        start, rows, row_bytes = _rows(self.sig_shape, box_key(sig), self.dtype.itemsize)
         ranges, offsets = self._ranges(frames, start, start + int(rows[-1]) + row_bytes)
         if len(rows) == len(ranges) == 1 and not self.swapped:
             extent, start, stop, _, _ = ranges[0]
@@ -115,12 +126,16 @@ class RangeSource(Source):
         for extent, start, stop, first, last in ranges:
             file = self.extents[extent].file
             span, wanted = slice(first, last), (last - first) * row_bytes
-            if len(rows) == 1 and stop - start == wanted:
+            dense = len(rows) == 1 and _is_dense(wanted, start, stop)
+            raw = fetcher.view(file, start, stop) if dense else None
+            if raw is None and dense and stop - start == wanted:
                 fetcher.fill(file, start, out[span].reshape(-1))
-            elif len(rows) == 1 and row_bytes >= SCATTER_FROM and stop - start < 1.25 * wanted:
+            elif raw is None and dense and row_bytes >= SCATTER_FROM:
                 fetcher.scatter(file, start, offsets[span], out[span, 0])
             else:
-                copy(fetcher.fetch(file, start, stop), offsets[span], rows, target[span])
+                fetch = fetcher.stream if dense else fetcher.fetch
+                raw = fetch(file, start, stop) if raw is None else raw
+                copy(raw, offsets[span], rows, target[span])
                 continue
             if self.swapped:
                 swap_in_place(target[span].reshape(-1))
@@ -130,9 +145,11 @@ class RangeSource(Source):
         cover, start, stop = packing.cover(self.sig_shape, sig)
         ranges, offsets = self._ranges(frames, start, stop)
         out = np.empty((len(frames), *box_shape(sig)), self.dtype)
-        step = max(1, MiB // math.prod(box_shape(cover)))
+        step, size = max(1, MiB // math.prod(box_shape(cover))), stop - start
         for extent, start, stop, first, last in ranges:
-            raw = fetcher.fetch(self.extents[extent].file, start, stop)
+            dense = _is_dense((last - first) * size, start, stop)
+            fetch = fetcher.stream if dense else fetcher.fetch
+            raw = fetch(self.extents[extent].file, start, stop)
             if cover == sig:
                 packing.unpack(raw, offsets[first:last], out[first:last])
                 continue
@@ -144,8 +161,14 @@ class RangeSource(Source):
         return out
 
 
-def _rows(sig_shape: Shape, sig: Box, itemsize: int) -> tuple[int, Array, int]:
+def _is_dense(wanted: int, start: int, stop: int) -> bool:
+    return stop - start < 1.25 * wanted
+
+
+@lru_cache(maxsize=16)
+def _rows(sig_shape: Shape, key: BoxKey, itemsize: int) -> tuple[int, Array, int]:
     """A box as contiguous rows: its first byte, each row's offset from that, and their size."""
+    sig = tuple(slice(*bounds) for bounds in key)
     cut = [axis for axis, part in enumerate(whole(sig_shape)) if part != sig[axis]]
     inner = cut[-1] if cut else 0
     steps = [math.prod(sig_shape[axis + 1 :]) * itemsize for axis in range(len(sig_shape))]
