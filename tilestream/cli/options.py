@@ -15,7 +15,7 @@ from tilestream.results.labelled import snake_case
 SOURCE, VIEWS, ANALYSES = "Source", "Views, applied in the order typed", "Analyses, in one pass"
 ENGINE, OUTPUT = "Engine", "Output"
 
-_PREFIXES = {"correct": "", "CenterOfMass": "com_", "RadialProfile": "radial_"}
+_PREFIXES = {"correct": "", "normalize": "", "CenterOfMass": "com_", "RadialProfile": "radial_"}
 """What the flags of a call's further arguments begin with, where that is not its name."""
 _HELP = {
     "--dtype": "A raw file's pixel type, such as uint16 or >f4.",
@@ -25,6 +25,9 @@ _HELP = {
     "--bits": "Bits a pixel, where a raw file packs them: 1, 6 or 12.",
     "--bit-order": "Which end of a byte packed pixels start at: little or big.",
     "--partial": "Read the frames that exist, where files are missing or cut short.",
+    "--normalize": "With --tomo: the -log of (frame - dark) / (flat - dark).",
+    "--darks": "With --tomo: the darks of this file, or false for none.",
+    "--flats": "With --tomo: the flats of this file, or false for none.",
     "--select": "Only some positions: a mask file, or a range for each scan axis.",
     "--dark": "Subtract this frame, or number, from each frame.",
     "--gain": "Then multiply by this frame, or number.",
@@ -64,17 +67,23 @@ def source_flags() -> list[click.Parameter]:
         for each in sorted(source_parameters(ts.open).values(), key=_own_first)
         if each.kind is not each.VAR_KEYWORD
     ]
-    about = "Open a tomography scan: projections only, normalised by its darks and flats."
+    about = "Open a tomography scan: its projections, with darks and flats for --normalize."
     tomo = Flag(["--tomo"], SOURCE, "source", "open", is_flag=True, help=about)
     tomo.parse = lambda _: "tomo.open"
+    of_tomo = [
+        _flag(ts.tomo.open, each, name, SOURCE, "source")
+        for name, each in source_parameters(ts.tomo.open).items()
+        if name not in source_parameters(ts.open)
+    ]
     about = "Any other option of the format, such as unwritten=fill."
     other = Flag(["-O", "--option"], SOURCE, "source", multiple=True, parse=_assignment, help=about)
     other.metavar = "NAME=VALUE"
-    return [*flags, tomo, other]
+    return [*flags, tomo, *of_tomo, other]
 
 
 def view_flags() -> list[click.Parameter]:
-    flags = [f for name, view in catalog.views().items() for f in _call(name, view, VIEWS, skip=1)]
+    views = catalog.views(ts.tomo.Scan)
+    flags = [flag for name, view in views.items() for flag in _call(name, view, VIEWS, skip=1)]
     (select,) = (flag for flag in flags if flag.target == "select")
     select.many, select.metavar, select.parse = True, "FILE|START:STOP ...", _region
     return [*flags]

@@ -141,6 +141,8 @@ def _options(known: Parameters, given: Any, place: Place) -> dict[str, Any]:
 def _view(dataset: ts.Dataset, entry: Any, place: Place) -> ts.Dataset:
     name, given = named(entry, place)
     known = catalog.views(type(dataset))
+    if name not in known and name in catalog.views(ts.tomo.Scan):
+        raise place.mistake(f"{name} needs a source opened with --tomo, or `open: tomo.open`.")
     if name not in known:
         raise place.mistake(f"there is no view {name!r}. {choices(name, known)}")
     place = (place / name).covering(dataset.nav_shape if name == "select" else dataset.sig_shape)

@@ -18,8 +18,7 @@ from tilestream.readers.files import blaming
 from tilestream.readers.hdf5 import tomography
 from tilestream.readers.hdf5.access import Files, Node
 from tilestream.readers.hdf5.tomography import INVALID, PROJECTION, Layout
-
-ANGLE_AXIS = "angle"
+from tilestream.tomo.scan import ANGLE_AXIS
 
 
 def warn(message: str) -> None:

@@ -16,6 +16,9 @@ from tilestream.transforms.mapping import Map
 from tilestream.transforms.normalize import Normalize
 from tilestream.transforms.pipeline import Pipeline
 
+ANGLE_AXIS = "angle"
+"""The name of the projections' axis, which also tells saved sinograms from projections."""
+
 
 class Scan(Dataset):
     """The projections of a tomography scan. Made by `tomo.open`.
