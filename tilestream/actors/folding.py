@@ -1,16 +1,23 @@
 """Running a job's reductions over one partition, in a reader or in a consumer actor."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from tilestream.actors.parcel import Parcel
 from tilestream.actors.spec import PackedSink
-from tilestream.consumers.base import Reduction
+from tilestream.consumers.base import Reduction, Sink
 from tilestream.core.backends import accepted_backends
 from tilestream.core.errors import JobError, user_code
 from tilestream.core.meta import Meta
 from tilestream.core.tile import Tile
 from tilestream.core.tiling import tiles_of
+
+Sides: TypeAlias = Callable[[Sink | None], Tile]
+"""Gives one block where a sink wants it, on the host or on a GPU. None stands for the queue."""
+
+
+def as_read(block: Tile) -> Sides:
+    return lambda sink: block
 
 
 def returned_state(state: Any, title: str, method: str, before: Any) -> Any:
@@ -34,12 +41,12 @@ class Folder:
                 states.append(reduction.zero(self._meta))
         return states
 
-    def add(self, states: list[Any], block: Tile) -> None:
+    def add(self, states: list[Any], side: Sides) -> None:
         for index, (title, reduction) in enumerate(self._reductions):
             state = states[index]
             with user_code(title):
                 for tile in tiles_of(
-                    block, reduction.tile_shape, accepted_backends(reduction.backend)
+                    side(reduction), reduction.tile_shape, accepted_backends(reduction.backend)
                 ):
                     state = returned_state(reduction.add(state, tile), title, "add", state)
             states[index] = state
@@ -48,4 +55,4 @@ class Folder:
         with user_code(
             f"Pickling the state of {', '.join(title for title, _ in self._reductions)}"
         ):
-            return Parcel.pack(states)
+            return Parcel.pack(states, on_host=True)

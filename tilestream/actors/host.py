@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from tilestream.actors.folding import Folder
+from tilestream.actors.folding import Folder, as_read
 from tilestream.actors.inbox import Address, Inbox, Received
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.saving import Bookmark, Pacer, save, using
@@ -143,6 +143,6 @@ def _reduce(spec: JobSpec, inbox: Inbox, watch: Stopwatch) -> None:
         if partition not in states:
             states[partition] = folder.zero()
         for block in received.items:
-            folder.add(states[partition], block)
+            folder.add(states[partition], as_read(block))
         partial = (partition, folder.pack(states.pop(partition))) if received.last else None
         watch.lap("reducing")

@@ -5,6 +5,7 @@ import inspect
 import os
 import threading
 from concurrent.futures import Future
+from importlib.util import find_spec
 from typing import Any, Literal
 
 from tilestream.actors.runtime import Actor, Lost, Node, Ref
@@ -54,6 +55,9 @@ class InlineRuntime:
     in_process = private = True
     inline_bytes = 0
 
+    def __init__(self) -> None:
+        self._has_cupy = find_spec("cupy") is not None
+
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:
         return _Thread(cls, args)
 
@@ -89,7 +93,10 @@ class InlineRuntime:
         return ref if isinstance(ref, _Ref) else self.put(ref)
 
     def nodes(self) -> list[Node]:
-        return [Node(self.this_node(), os.uname().nodename, {"CPU": 1})]
+        return [Node(self.this_node(), os.uname().nodename, {"CPU": 1, "GPU": self._has_cupy})]
+
+    def unreserved_gpus(self, node: Node) -> list[int]:
+        return [0]
 
     def this_node(self) -> str:
         return "inline"

@@ -1,13 +1,17 @@
 """Values and errors on their way between processes."""
 
 import contextlib
+import io
 import pickle
+import sys
 import traceback
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
+from tilestream.core.backends import on_gpu
 from tilestream.core.errors import JobError, SourceError, TilestreamError
 from tilestream.core.shapes import Array
 
@@ -23,12 +27,17 @@ class Parcel:
     buffers: tuple[Array, ...]
 
     @classmethod
-    def pack(cls, value: Any, *, snapshot: bool = False) -> Self:
-        """With `snapshot`, later changes to the value's arrays do not reach the parcel."""
+    def pack(cls, value: Any, *, snapshot: bool = False, on_host: bool = False) -> Self:
+        """With `snapshot`, later changes to the value's arrays do not reach the parcel.
+
+        With `on_host`, its CuPy arrays come out as NumPy's.
+        """
         from ray import cloudpickle  # only now, so that Ray can start while it is imported
 
         found: list[pickle.PickleBuffer] = []
-        pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=found.append)
+        pickler = _host_pickler() if on_host and "cupy" in sys.modules else cloudpickle.CloudPickler
+        pickler(file := io.BytesIO(), protocol=5, buffer_callback=found.append).dump(value)
+        pickled = file.getvalue()
         views = (np.frombuffer(buffer.raw(), np.uint8) for buffer in found)
         return cls(pickled, tuple(v.copy() if snapshot and v.flags.writeable else v for v in views))
 
@@ -40,6 +49,19 @@ class Parcel:
     @property
     def nbytes(self) -> int:
         return len(self.pickled) + sum(buffer.nbytes for buffer in self.buffers)
+
+
+@cache
+def _host_pickler() -> Any:
+    from ray.cloudpickle import CloudPickler
+
+    class HostPickler(CloudPickler):
+        def reducer_override(self, value: Any) -> Any:
+            if on_gpu(value):
+                return np.asarray, (value.get(),)
+            return super().reducer_override(value)
+
+    return HostPickler
 
 
 @dataclass(frozen=True)

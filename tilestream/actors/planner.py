@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilestream.actors.background import Background
+from tilestream.actors.gpus import Gpus
 from tilestream.actors.metrics import Metrics
 from tilestream.actors.parcel import CANCELLED, Failure, Parcel
 from tilestream.actors.pool import SILENCE_SECONDS, Member, ReaderPool
@@ -21,6 +22,8 @@ from tilestream.actors.runtime import Lost, Runtime
 from tilestream.core.errors import SourceError
 from tilestream.core.geometry import Geometry
 from tilestream.planner import protocol as p
+from tilestream.planner.devices import Offer, Route
+from tilestream.planner.placement import place
 from tilestream.planner.plan import Demand, Plan, make_plan
 from tilestream.planner.scheduler import Scheduler
 
@@ -38,6 +41,7 @@ class Planner:
         self._scheduler = Scheduler()
         self._background = Background(self._fail_all)
         self._pool = ReaderPool(runtime, workers, self._handle, self._background)
+        self._gpus = Gpus(runtime, self._pool)
         self._records: defaultdict[int, Record] = defaultdict(Record)
         self._ended: dict[int, Failure | None] = {}
         """How each job ended, for the calls that come late."""
@@ -52,10 +56,18 @@ class Planner:
         self._pool.close()
 
     async def plan(
-        self, geometry: Geometry, demand: Demand, paths: tuple[str, ...]
+        self, geometry: Geometry, demand: Demand, route: Route, paths: tuple[str, ...]
     ) -> Plan | Failure:
-        capacity = await self._pool.capacity(paths)
-        return capacity if isinstance(capacity, Failure) else make_plan(geometry, demand, capacity)
+        if isinstance(capacity := await self._pool.capacity(paths), Failure):
+            return capacity
+        if (offer := await self.offer(route)) is None:
+            return make_plan(geometry, demand, capacity)
+        return (
+            offer if isinstance(offer, Failure) else place(geometry, demand, capacity, route, offer)
+        )
+
+    async def offer(self, route: Route) -> Offer | Failure | None:
+        return await self._gpus.offer(route)
 
     async def unseen_by(self, path: str) -> str | None:
         """The name of a node that does not see the path, if there is one."""
@@ -171,7 +183,13 @@ class Planner:
         member.jobs.add(read.job)
         if len(self._scheduler.readers.all[read.reader].steps) == 1:
             member.heard = time.monotonic()
-        order = Order(read.job, start, read.last, read.failures)
+        gpu = record.plan.gpu
+        loan = (
+            (member.seat, gpu)
+            if spec and gpu and member.seat and member.label in gpu.labels
+            else None
+        )
+        order = Order(read.job, start, read.last, read.failures, loan)
         refs = self._runtime.call(member.actor, "step", order, spec, read.part, returns=3)
         self._background.start(self._await_step(read, record, member, *refs))
 
@@ -194,6 +212,7 @@ class Planner:
         if self._metrics:
             self._metrics.step_done(outcome)
         record.bytes_read += outcome.bytes_read
+        record.retilings += outcome.retilings
         for activity, seconds in outcome.seconds.items():
             record.seconds_in[activity] += seconds
         record.by_reader[member.name] += read.last
@@ -261,6 +280,19 @@ class Planner:
                 elif record.holders and not record.probing:
                     record.probing = True
                     self._background.start(self._check_holders(job, record))
+                if job in self._scheduler.jobs:
+                    self._watch_gpus(job, record)
+
+    def _watch_gpus(self, job: int, record: Record) -> None:
+        gpu = record.plan.gpu
+        if not gpu or any(each.label in gpu.labels for each in self._pool.members.values()):
+            return
+        if gpu.route.required:
+            self._end(
+                job, Failure(f"{gpu.route.required}, but the job's GPUs have left the cluster.")
+            )
+        else:
+            self._handle(p.GpusLost(job))
 
     def _watch_readers(self) -> None:
         now, orphaned = time.monotonic(), set()

@@ -16,6 +16,7 @@ from tilestream.actors.runtime import Actor, Lost, Node, Runtime
 from tilestream.actors.survey import Sight, build
 from tilestream.core.errors import SourceError
 from tilestream.core.sizes import MiB
+from tilestream.planner.devices import Seat, seat_of
 from tilestream.planner.placement import readers_by_node
 from tilestream.planner.plan import Capacity
 from tilestream.planner.protocol import Event, ReaderJoined, ReaderLost
@@ -33,6 +34,9 @@ class Member:
     number: int
     actor: Actor
     node: Node
+    rank: int
+    """Its number within the node, which a reader that replaces it takes over."""
+    seat: Seat | None
     greeting: Greeting | None = None
     jobs: set[int] = field(default_factory=set)
     """Those whose spec it has been sent."""
@@ -44,6 +48,11 @@ class Member:
     @property
     def name(self) -> str:
         return f"{self.node.name} {self.greeting and self.greeting.pid}"
+
+    @property
+    def label(self) -> str:
+        """That of its GPU, if it has one."""
+        return f"{self.node.id}/{self.seat.gpu}" if self.seat else ""
 
 
 class ReaderPool:
@@ -118,13 +127,13 @@ class ReaderPool:
             async with asyncio.timeout(SURVEY_SECONDS):
                 await member.greeted.wait()
                 if paths:
-                    sight: Sight = await self._ask(member, "look_for", paths)
+                    sight: Sight = await self.ask(member, "look_for", paths)
                     if not sight.missing:
                         self._sights[member.node.id] = (paths, sight)
                     return sight
         return None
 
-    async def _ask(self, member: Member, method: str, *args: Any) -> Any:
+    async def ask(self, member: Member, method: str, *args: Any) -> Any:
         return await asyncio.wrap_future(
             self._runtime.future(self._runtime.call(member.actor, method, *args))
         )
@@ -191,7 +200,10 @@ class ReaderPool:
             )
             for _ in range(missing):
                 actor = self._runtime.spawn(Reader, self._runtime, node=node.id)
-                member = Member(next(self._numbers), actor, node)
+                ranks = {each.rank for each in self.members.values() if each.node.id == node.id}
+                rank = min(set(range(len(ranks) + 1)) - ranks)
+                seat = seat_of(rank, node.gpus, wanted[node.id], node.cpus)
+                member = Member(next(self._numbers), actor, node, rank, seat)
                 self.members[member.number] = member
                 self._background.start(self._greet(member))
                 room -= 1
@@ -199,7 +211,7 @@ class ReaderPool:
     async def _greet(self, member: Member) -> None:
         node = member.node
         try:
-            greeting = member.greeting = await self._ask(member, "hello", node.id != self._home)
+            greeting = member.greeting = await self.ask(member, "hello", node.id != self._home)
         except Lost as error:
             self._failed_starts[node.id] += 1
             if self._failed_starts[node.id] >= MAX_FAILED_STARTS * max(node.cpus, 1):
@@ -215,7 +227,7 @@ class ReaderPool:
                     "Install the same on every node, and make a new engine."
                 )
             elif member.number in self.members:
-                self._notify(ReaderJoined(member.number, node.id))
+                self._notify(ReaderJoined(member.number, node.id, member.label))
                 return
         finally:
             member.greeted.set()

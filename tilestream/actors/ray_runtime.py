@@ -5,6 +5,8 @@ from functools import cache
 from typing import Any, Literal
 
 import ray
+from ray._private.state import available_resources_per_node
+from ray._private.worker import global_worker
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.experimental import get_object_locations
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -14,6 +16,7 @@ from tilestream.actors.runtime import Actor, Lost, Node, Ref
 from tilestream.core.sizes import KiB
 
 _STOCK_INLINE_BYTES = 100 * KiB
+_SCOUT_SECONDS = 10.0
 _MANY_CALLS = 1_000_000
 """Every waiting taker keeps a call open on the planner."""
 
@@ -80,6 +83,20 @@ class RayRuntime:
             for n in alive
         ]
 
+    def unreserved_gpus(self, node: Node) -> list[int]:
+        count = int(available_resources_per_node().get(node.id, {}).get("GPU", 0))
+        if count in (0, node.gpus):
+            return list(range(count))
+        # Ray tells which they are only by handing them out, so take them all for a moment.
+        here = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        scout = ray.remote(num_cpus=0, num_gpus=count, max_calls=0, scheduling_strategy=here)
+        answer = scout(_own_gpus).remote()
+        try:
+            return ray.get(answer, timeout=_SCOUT_SECONDS)
+        except RayError:  # what is free lies in fractions, or has just been taken
+            ray.cancel(answer)
+            return []
+
     def this_node(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
@@ -95,6 +112,11 @@ class RayRuntime:
 def _remote(cls: type) -> Any:
     # With no CPU of their own, our actors leave room for the user's, even on one core.
     return ray.remote(num_cpus=0)(cls)
+
+
+def _own_gpus() -> list[int]:
+    """By their place among the node's. `ray.get_gpu_ids` would give their names."""
+    return [gpu for gpu, _ in global_worker.core_worker.resource_ids()["GPU"]]
 
 
 def _check_connected() -> None:

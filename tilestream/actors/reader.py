@@ -3,11 +3,14 @@
 import math
 import os
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from tilestream.actors.folding import Folder
+from tilestream.actors.borrowing import Borrower, Checked
+from tilestream.actors.folding import Folder, as_read
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.runtime import Ref, Runtime
 from tilestream.actors.spec import JobSpec, Message
@@ -20,10 +23,14 @@ from tilestream.core.errors import user_code
 from tilestream.core.region import Region, pieces
 from tilestream.core.tile import Tile
 from tilestream.core.tiling import TileFeed, join, tiles_of
+from tilestream.planner.devices import GpuPlan, Seat
 from tilestream.planner.partitioning import Partition, Tiling
 from tilestream.readers.files import on_another_node
 from tilestream.readers.memory import failed_attempts
 from tilestream.transforms.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from tilestream.gpu.card import GpuWork
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +40,8 @@ class Order:
     """Given with the first step of an attempt."""
     last: bool
     failures: int
+    gpu: tuple[Seat, GpuPlan] | None = None
+    """Given with the spec, to a reader whose GPU the job uses."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +52,7 @@ class Outcome:
     message_bytes: int
     partial_bytes: int
     seconds: dict[str, float]
+    retilings: int = 0
     small_partial: Parcel | None = None
 
 
@@ -57,6 +67,7 @@ class Reader:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._jobs: dict[int, _Work] = {}
+        self._borrower = Borrower()
         self._watchdog = None
         if not runtime.in_process:
             self._watchdog = Watchdog()
@@ -70,29 +81,41 @@ class Reader:
     def look_for(self, paths: tuple[str, ...]) -> Sight:
         return look_for(paths)
 
+    def check_gpu(self, seat: Seat) -> Checked:
+        return self._borrower.check(seat)
+
     def step(
         self, order: Order, spec: JobSpec | None, part: Parcel | None
     ) -> tuple[Outcome | Failure, Message | None, Parcel | None]:
         """The next message of the job's current partition and, with the last, its partial state."""
         if spec:
-            self._jobs[order.job] = _Work(spec, self._watchdog)
+            borrow = order.gpu and partial(self._borrower.work, *order.gpu)
+            self._jobs[order.job] = _Work(spec, self._watchdog, borrow)
         if not self._runtime.in_process:
             failed_attempts.set(order.failures)
-        outcome, message, partial = self._jobs[order.job].step(order, part)
-        if isinstance(outcome, Outcome) and partial and partial.nbytes < self._runtime.inline_bytes:
-            return replace(outcome, small_partial=partial), message, None
-        return outcome, message, partial
+        outcome, message, state = self._jobs[order.job].step(order, part)
+        if isinstance(outcome, Outcome) and state and state.nbytes < self._runtime.inline_bytes:
+            return replace(outcome, small_partial=state), message, None
+        return outcome, message, state
 
     def forget(self, job: int) -> None:
-        if work := self._jobs.pop(job, None):
-            work.stop()
+        if job in self._jobs:
+            self._jobs.pop(job).stop()
+        if not self._borrower.release() and not self._runtime.in_process:
+            os._exit(1)  # only a new process can use the GPU again
 
 
 class _Work:
     """A reader's share of one job."""
 
-    def __init__(self, spec: JobSpec, watchdog: Watchdog | None) -> None:
-        self._spec, self._watchdog = spec, watchdog
+    def __init__(
+        self,
+        spec: JobSpec,
+        watchdog: Watchdog | None,
+        borrow: "Callable[[], GpuWork | None] | None",
+    ) -> None:
+        self._spec, self._watchdog, self._borrow = spec, watchdog, borrow
+        self._gpu: GpuWork | None = None
         self._loaded = False
         self._attempt: Generator[Message | None, None, None] | None = None
         self._failure: Failure | None = None
@@ -108,25 +131,25 @@ class _Work:
                 self.stop()
                 time.sleep(0.1 * order.failures**2)  # an I/O error may need a moment to pass
                 self._failure = None
-                self._attempt = self._messages(*order.start, part)
+                self._attempt = self._begin(*order.start, part)
             if self._failure or not self._attempt:
                 return self._failure or Failure("A step came without its partition."), None, None
             self._watch, self._bytes_read = Stopwatch(), 0
             message = next(self._attempt)
             if order.last and message:  # on closing, a source checks that its files are unchanged
                 next(self._attempt)
-            partial = self._folder.pack(self._states) if order.last and self._spec.fused else None
+            state = self._folder.pack(self._states) if order.last and self._spec.fused else None
             if order.last:
                 self.stop()
         except Exception as error:
             self._failure = Failure.of(error)
             self.stop()
             return self._failure, None, None
-        sizes = self._bytes_read, message.nbytes if message else 0, partial.nbytes if partial else 0
+        sizes = self._bytes_read, message.nbytes if message else 0, state.nbytes if state else 0
         return (
-            Outcome(*sizes, dict(self._watch.seconds)),
+            Outcome(*sizes, dict(self._watch.seconds), self._gpu.new_retries() if self._gpu else 0),
             message and replace(message, last=order.last),
-            partial,
+            state,
         )
 
     def stop(self) -> None:
@@ -137,6 +160,7 @@ class _Work:
     def _load(self) -> None:
         spec = self._spec
         spec.surroundings.adopt()
+        self._gpu = self._borrow() if self._borrow else None  # first, as unpickling may use it
         with user_code("Loading the dataset in a worker"):
             self._source: Any = spec.source and spec.source.unpack()
             self._views = spec.views.unpack()
@@ -144,20 +168,33 @@ class _Work:
         self._preparers = {i: (s.title, s.unpack()) for i, s in enumerate(spec.outlets) if s}
         self._loaded = True
 
+    def _begin(
+        self, partition: Partition, tiling: Tiling, part: Parcel | None
+    ) -> Generator[Message | None, None, None]:
+        if not self._loaded:
+            self._load()
+        attempt = partial(self._messages, partition, tiling, part)
+        yield from self._gpu.shrinking(attempt) if self._gpu else attempt()
+
     def _messages(
         self, partition: Partition, tiling: Tiling, part: Parcel | None
     ) -> Generator[Message | None, None, None]:
         """The partition's messages, if the job has outlets, and then None."""
-        if not self._loaded:
-            self._load()
+        gpu = self._gpu if self._gpu and self._gpu.active else None
+        tiling = replace(tiling, block_frames=gpu.block_frames) if gpu else tiling
         pipeline = Pipeline(part.unpack(copy=False) if part else self._source, *self._views)
         self._states = self._folder.zero()
         self._watch.lap("starting")
-        with pipeline.source.reading() as read:
-            if self._watchdog and self._spec.read_timeout:
-                read = self._watchdog.guard(read, self._spec.read_timeout)
+        with pipeline.source.reading() as stored, ExitStack() as uploads:
             for region in partition.regions:
                 length = tiling.block_length(region.sig, math.prod(pipeline.sig_shape))
+                read = (
+                    uploads.enter_context(gpu.reading(pipeline, stored, region, length))
+                    if gpu
+                    else stored
+                )
+                if self._watchdog and self._spec.read_timeout:
+                    read = self._watchdog.guard(read, self._spec.read_timeout)
                 feed = TileFeed(pipeline.blocks(read, region, length))
                 for piece in tiling.messages(region) if self._spec.outlets else [region]:
                     tile_bytes = piece.pixels * pipeline.dtype.itemsize
@@ -174,18 +211,19 @@ class _Work:
         prepared: dict[int, list[Parcel]] = {outlet: [] for outlet in self._preparers}
         for block in blocks:
             self._watch.lap("reading")
+            side = self._gpu.sides(block) if self._gpu and self._gpu.active else as_read(block)
             if self._states:
-                self._folder.add(self._states, block)
+                self._folder.add(self._states, side)
                 self._watch.lap("reducing")
             for outlet, (title, consumer) in self._preparers.items():
                 with user_code(title):
                     for tile in tiles_of(
-                        block, consumer.tile_shape, accepted_backends(consumer.backend)
+                        side(consumer), consumer.tile_shape, accepted_backends(consumer.backend)
                     ):
                         prepared[outlet].append(Parcel.pack(consumer.prepare(tile), snapshot=True))
                 self._watch.lap("preparing")
             if plain:
-                kept.append(block)
+                kept.append(side(None))
         made = sum(parcel.nbytes for parcels in prepared.values() for parcel in parcels)
         self._bytes_read += tile_bytes
         return Message(Parcel.pack(kept) if plain else None, prepared, plain * tile_bytes + made)

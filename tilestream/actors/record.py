@@ -56,6 +56,7 @@ class Record:
     committed: set[int] = field(default_factory=set)
     committed_pixels: int = 0
     bytes_read: int = 0
+    retilings: int = 0
     seconds_in: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     by_reader: Counter[str] = field(default_factory=Counter)
     starved_since: float | None = None
@@ -82,7 +83,7 @@ class Record:
             nbytes=frames * self.plan.frame_bytes,
             bytes_read=self.bytes_read,
             peak_queued_bytes=self.state.ledger.peak,
-            retries=self.state.failures.total(),
+            retries=self.state.failures.total() + self.retilings,
             seconds_in=dict(self.seconds_in),
             partitions_by_reader=dict(self.by_reader),
             planner_pid=os.getpid(),

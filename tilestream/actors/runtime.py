@@ -24,6 +24,10 @@ class Node:
         return int(self.resources.get("CPU", 0))
 
     @property
+    def gpus(self) -> int:
+        return int(self.resources.get("GPU", 0))
+
+    @property
     def memory_bytes(self) -> int:
         return int(self.resources.get("memory", 0))
 
@@ -57,6 +61,9 @@ class Runtime(Protocol):
         """`get`, without waiting."""
 
     def nodes(self) -> list[Node]: ...
+
+    def unreserved_gpus(self, node: Node) -> list[int]:
+        """Those of which no actor or task holds any share."""
 
     def this_node(self) -> str: ...
 

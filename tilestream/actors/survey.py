@@ -30,6 +30,8 @@ def look_for(paths: Sequence[str]) -> Sight:
 def build() -> str:
     """The version and a digest of the code, since checkouts differ under one version number."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for path in sorted(
+        p for kind in ("*.py", "*.cu") for p in Path(__file__).parents[1].rglob(kind)
+    ):
         digest.update(path.read_bytes())
     return f"{version('tilestream')} ({digest.hexdigest()[:8]})"

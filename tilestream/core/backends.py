@@ -30,7 +30,7 @@ def backend_of(data: Any) -> str:
 
 
 def on_gpu(data: Any) -> bool:
-    return type(data).__module__ == "cupy"
+    return type(data).__module__ == "cupy" and type(data).__name__ == "ndarray"
 
 
 def has_cuda_kernels(dtype: DType) -> bool:

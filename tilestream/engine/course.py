@@ -23,7 +23,7 @@ def lay_out(crew: Crew, request: Request) -> tuple[Request, Plan, list[Exchange]
     """The request as it runs after its exchanges, its plan with all the reasons, and those."""
 
     def plan(pipeline: Pipeline, demand: Demand) -> Plan:
-        return crew.plan(pipeline.geometry, demand, pipeline.source.files)
+        return crew.plan(pipeline, demand, pipeline.source.files)
 
     def unseen_by(folder: str) -> str | None:
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".tilestream-") as marker:
@@ -43,7 +43,7 @@ class Course:
         self._earlier = []
         for each in exchanges:
             demand = each.request.demand(crew.settings.memory)
-            its_plan = crew.plan(each.request.pipeline.geometry, demand, ())
+            its_plan = crew.plan(each.request.pipeline, demand, ())
             self._earlier.append((each, Run(crew, each.request, its_plan)))
         self.main = Run(crew, request, plan, checkpoint)
 

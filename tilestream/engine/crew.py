@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,10 +13,12 @@ from tilestream.actors.inbox import planner_lost
 from tilestream.actors.parcel import Failure
 from tilestream.actors.planner import Planner
 from tilestream.actors.runtime import Actor, Lost, Runtime
-from tilestream.core.errors import JobError
-from tilestream.core.geometry import Geometry
+from tilestream.core.errors import JobError, TilestreamWarning
+from tilestream.engine.routing import ASKED_FOR, route_of
 from tilestream.engine.settings import Settings
+from tilestream.planner.devices import Route
 from tilestream.planner.plan import Demand, Plan
+from tilestream.transforms.pipeline import Pipeline
 
 
 class Crew:
@@ -26,12 +29,22 @@ class Crew:
         self.job_numbers = itertools.count()
         self._lock = threading.Lock()
         self._idle_hosts: list[Actor] = []
+        self._warned: set[str] = set()
         self._start_planner()
+        if settings.device == "gpu":
+            offer = self._ask("offer", Route(wanted=True, required=ASKED_FOR))
+            if isinstance(offer, Failure):
+                self.close()
+                raise offer.error()
 
-    def plan(self, geometry: Geometry, demand: Demand, paths: tuple[str, ...]) -> Plan:
-        plan: Plan | Failure = self._ask("plan", geometry, demand, paths)
+    def plan(self, pipeline: Pipeline, demand: Demand, paths: tuple[str, ...]) -> Plan:
+        route = route_of(pipeline, demand, self.settings.device)
+        plan: Plan | Failure = self._ask("plan", pipeline.geometry, demand, route, paths)
         if isinstance(plan, Failure):
             raise plan.error()
+        for warning in sorted(set(plan.warnings) - self._warned):
+            self._warned.add(warning)
+            warnings.warn(f"{warning} The job runs without it.", TilestreamWarning, stacklevel=2)
         return plan
 
     def unseen_by(self, path: str) -> str | None:

@@ -36,6 +36,8 @@ class Engine:
         workers: How many readers. By default one for each CPU.
         memory: The bound on each job's queued tiles, in bytes or as in "256MiB". By default
             128 MiB for each reader, and at least 256 MiB.
+        device: "auto" uses GPUs where they pay and pass a check, "gpu" wherever a job can use
+            them, and fails if there is none. "cpu" uses none.
         scratch: Where a reslice that exceeds `memory` keeps its files. Every node must see it.
         read_timeout: Seconds that one read from storage may take before another reader tries.
     """
@@ -130,7 +132,7 @@ class Engine:
         Args:
             ordered: Give the frames in the order of their positions.
             tile_shape: The largest tile, as (frames, *signal part). By default, whole frames.
-            backend: The type of `tile.data`: "numpy", "scipy.sparse" or "sparse".
+            backend: The type of `tile.data`: "numpy", "scipy.sparse", "sparse" or "cupy".
         """
         return self.split(dataset, 1, ordered=ordered, tile_shape=tile_shape, backend=backend)[0]
 

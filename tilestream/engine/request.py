@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from tilestream.actors.parcel import Parcel
 from tilestream.actors.spec import JobSpec, PackedSink
 from tilestream.actors.surroundings import Surroundings
-from tilestream.consumers.base import Consumer, Reduction, Sink
-from tilestream.core.backends import accepted_backends
+from tilestream.consumers.base import Consumer, Reduction, Sink, has_twin
+from tilestream.core.backends import accepted_backends, has_cuda_kernels
 from tilestream.core.errors import JobError, user_code
 from tilestream.core.geometry import Forced
 from tilestream.core.meta import Meta
@@ -77,6 +77,10 @@ class Request:
         consumers: list[Consumer] = [each.sink for each in self.consumers]
         asked: list[Any] = [*sinks, self.streams] if self.streams else sinks
         takers = [consumer.actors for consumer in consumers]
+        in_readers = [
+            *self.reductions * self.fuse,
+            *(c for c in self.consumers if _prepares(c.sink)),
+        ]
         return Demand(
             memory=memory or DEFAULT_MEMORY,
             elastic=memory is None,
@@ -91,6 +95,7 @@ class Request:
             forwards=not self.pipeline.steps
             and not (self.reductions and self.fuse)
             and not any(map(_prepares, consumers)),
+            backends=tuple((e.title, accepted_backends(e.sink.backend)) for e in in_readers),
             wide_bands=self.wide_bands,
             notes=self._notes(),
         )
@@ -195,7 +200,9 @@ def _set_up(key: Hashable, given: Any, dataset: Dataset, meta: Meta) -> Named:
     with user_code(title):
         sink = copy.copy(given)
         sink.setup(meta)
-    accepted_backends(sink.backend)
+    backends = accepted_backends(sink.backend)
+    if has_twin(sink) and has_cuda_kernels(meta.dtype):
+        sink.backend = (*backends, "cupy")
     if sink.tile_shape is not None:
         object.__setattr__(sink, "tile_shape", checked_tile_shape(sink.tile_shape, meta.sig_shape))
     elif forced := _forced_tile_shape(dataset, sink.whole_frames):

@@ -107,7 +107,9 @@ class Run:
             reduced = frozenset((n, m) for n, count in enumerate(counts) for m in range(count))
             outlets[-1] = replace(outlets[-1], taken=reduced)
         near = plan.capacity.holders[:8] + ((self._runtime.this_node(),) if outlets else ())
-        return replace(rules, outlets=tuple(outlets), merged=merged, near=near)
+        gpus = plan.gpu.labels if plan.gpu else ()
+        only = () if plan.gpu and plan.gpu.mixed else gpus
+        return replace(rules, outlets=tuple(outlets), merged=merged, near=gpus + near, only=only)
 
     def _pump(self, stop: Future[Failure], on_news: Callable[[], None]) -> None:
         source, spec = self.request.pipeline.source, self._spec

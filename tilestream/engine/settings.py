@@ -29,8 +29,6 @@ class Settings:
             raise TilestreamError(f"workers={workers!r} must be a whole number, 1 or more.")
         if device not in ("auto", "cpu", "gpu"):
             raise TilestreamError(f'device={device!r} is unknown. Use "auto", "cpu" or "gpu".')
-        if device == "gpu":
-            raise TilestreamError('device="gpu" is not available: readers run on CPUs only.')
         if not isinstance(read_timeout, int | float) or not read_timeout > 0:
             raise TilestreamError(f"read_timeout={read_timeout!r} must be seconds, above 0.")
         folder = None if scratch is None else os.path.abspath(os.path.expanduser(scratch))

@@ -23,6 +23,7 @@ class JobState:
 
     def __init__(self, job: int, rules: p.JobRules, readers: Readers, out: list[p.Command]) -> None:
         self.job, self.rules, self._readers, self._out = job, rules, readers, out
+        self._only = rules.only
         self.ledger = Ledger(rules.budget)
         self.failures: Counter[int] = Counter()
         self.starved = False
@@ -80,6 +81,8 @@ class JobState:
                 self._rewind(self._outlets[outlet].lose_held(taker))
             case p.TakerLost(_, outlet, taker, saved):
                 self._replay(self._outlets[outlet], taker, saved)
+            case p.GpusLost():
+                self._only = ()
             case p.PartialLost(_, partition) if partition in self._unmerged:
                 self._unmerged_bytes -= self._unmerged.pop(partition)
                 self.retry(partition)
@@ -183,7 +186,8 @@ class JobState:
         return None
 
     def _new_lease(self) -> Lease | None:
-        if not self._pending or (reader := self._readers.least_busy(self.rules.near)) is None:
+        places = self._only or (*self.rules.near, None)
+        if not self._pending or (reader := self._readers.least_busy(places)) is None:
             return None
         partition, pool = self._pending[0], len(self._readers)
         if self.rules.shipped and self._parts.get(partition) is None:

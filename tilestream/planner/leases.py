@@ -33,7 +33,8 @@ class Step:
 @dataclass(eq=False, slots=True)
 class Reader:
     number: int
-    node: str
+    places: tuple[str | None, ...]
+    """Its node, its GPU if it has one, and None for anywhere."""
     steps: dict[int, Step] = field(default_factory=dict)
     leases: dict[int, Lease] = field(default_factory=dict)
     """By job, the lease that has steps still to be given. A reader holds its decoded chunks."""
@@ -50,16 +51,16 @@ class Readers:
         self.all: dict[int, Reader] = {}
         self.steps: dict[int, Step] = {}
         self._lines: defaultdict[tuple[str | None, int], OrderedDict[int, Reader]]
-        """By node, or None for all, and by load: the readers, longest waiting first."""
+        """By place and by load: the readers, longest waiting first."""
         self._lines = defaultdict(OrderedDict)
         self._issued = 0
 
     def __len__(self) -> int:
         return len(self.all)
 
-    def add(self, number: int, node: str) -> None:
+    def add(self, number: int, node: str, gpu: str) -> None:
         if number not in self.all:
-            self.all[number] = Reader(number, node)
+            self.all[number] = Reader(number, (node, gpu, None) if gpu else (node, None))
             self._line_up(self.all[number])
 
     def remove(self, reader: Reader) -> None:
@@ -68,10 +69,10 @@ class Readers:
         for number in reader.steps:
             del self.steps[number]
 
-    def least_busy(self, near: tuple[str, ...]) -> Reader | None:
+    def least_busy(self, places: tuple[str | None, ...]) -> Reader | None:
         for load in range(DEPTH):
-            for node in (*near, None):
-                for reader in self._lines[node, load].values():
+            for place in places:
+                for reader in self._lines[place, load].values():
                     return reader
         return None
 
@@ -95,9 +96,9 @@ class Readers:
         return step
 
     def _line_up(self, reader: Reader) -> None:
-        for node in (reader.node, None):
-            self._lines[node, len(reader.steps)][reader.number] = reader
+        for place in reader.places:
+            self._lines[place, len(reader.steps)][reader.number] = reader
 
     def _step_out(self, reader: Reader) -> None:
-        for node in (reader.node, None):
-            del self._lines[node, len(reader.steps)][reader.number]
+        for place in reader.places:
+            del self._lines[place, len(reader.steps)][reader.number]

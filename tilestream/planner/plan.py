@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tilestream.core.geometry import Forced, Geometry
 from tilestream.core.sizes import MiB, format_size
+from tilestream.planner.devices import GpuPlan
 from tilestream.planner.partitioning import Limits, Partition, Tiling, cut, cut_evenly
 from tilestream.transforms.pipeline import BLOCK_BYTES
 
@@ -38,6 +39,8 @@ class Demand:
     """Whether all that is done to the pixels is fast, beside the cost of a partition."""
     forwards: bool = False
     """Whether readers send their blocks on and do nothing else with them."""
+    backends: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """The title of each consumer that runs inside the readers, and the arrays that it takes."""
     wide_bands: bool = False
     """Read parts of frames in as few and as big pieces as the budget allows."""
 
@@ -73,6 +76,8 @@ class Plan:
     decodes: float
     """How often the average chunk is decoded."""
     reasons: tuple[str, ...]
+    gpu: GpuPlan | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def workers(self) -> int:

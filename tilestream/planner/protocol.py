@@ -37,7 +37,9 @@ class JobRules:
     merged: int = 0
     """How many partitions' states a checkpoint already holds."""
     near: tuple[str, ...] = ()
-    """The nodes whose readers to prefer, of those that are equally free."""
+    """The nodes or GPUs whose readers to prefer, of those that are equally free."""
+    only: tuple[str, ...] = ()
+    """The GPUs whose readers alone may take part. Without any, all readers may."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,7 @@ class Delivery:
 class ReaderJoined:
     reader: int
     node: str = ""
+    gpu: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +166,13 @@ class Merged:
     count: int
 
 
+@dataclass(frozen=True, slots=True)
+class GpusLost:
+    """No reader is left of those that the job was kept to, so now any may take part."""
+
+    job: int
+
+
 JobEvent: TypeAlias = (
     PartitionsAdded
     | PartShipped
@@ -173,6 +183,7 @@ JobEvent: TypeAlias = (
     | PartialMade
     | PartialLost
     | Merged
+    | GpusLost
 )
 Event: TypeAlias = (
     ReaderJoined | ReaderLost | StepDone | StepFailed | JobOpened | JobClosed | JobEvent

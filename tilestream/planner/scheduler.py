@@ -26,8 +26,8 @@ class Scheduler:
         match event:
             case p.StepDone() | p.StepFailed():
                 self._step_returned(event)
-            case p.ReaderJoined(reader, node):
-                self.readers.add(reader, node)
+            case p.ReaderJoined(reader, node, gpu):
+                self.readers.add(reader, node, gpu)
             case p.ReaderLost():
                 self._reader_lost(event)
             case p.JobOpened(job, rules):
