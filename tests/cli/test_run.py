@@ -131,3 +131,8 @@ def test_a_traceback_shows_only_the_users_code(cli, scan):
     assert "ZeroDivisionError" in error.splitlines()[0]
     assert re.findall(r'File ".*/(.*)", line (\d+)', error) == [("mine.py", "2")]
     assert not Path("out.h5").exists()
+
+
+def test_a_librarys_traceback_is_left_out(cli, scan):
+    (line,) = cli("run scan.npy --map-frames json:loads", 1).stderr.splitlines()
+    assert "raised TypeError" in line

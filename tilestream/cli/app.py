@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from tilestream.core.errors import TilestreamError
+from tilestream.core.modules import is_users_file
 
 COMMANDS = ("demo", "info", "run", "check", "convert")
 INTERRUPTED = 130
@@ -87,12 +88,7 @@ def _message(error: Exception) -> str:
     message = _LISTED_ARRAY.sub("\n  ", message)
     # Of a traceback, only the steps from the user's own code on can help them.
     steps = re.split(r'(?m)^(?=  File ")', trace)
-    ours = f'  File "{os.path.dirname(os.path.dirname(__file__))}{os.sep}'
-    theirs = (
-        index
-        for index, step in enumerate(steps)
-        if step and not step.startswith((ours, '  File "<')) and "contextlib.py" not in step
-    )
+    theirs = (i for i, step in enumerate(steps) if is_users_file("".join(step.split('"')[1:2])))
     first = next(theirs, None)
     return message if first is None else message + marker + "".join(steps[first:]).rstrip()
 

@@ -21,11 +21,11 @@ def source_file(name: str) -> str | None:
     # Through its dict, since a lazy module would answer for a missing attribute by importing.
     path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
     is_script = name in ("__main__", "__mp_main__")
-    return path if isinstance(path, str) and not is_script and _is_users_file(path) else None
+    return path if isinstance(path, str) and not is_script and is_users_file(path) else None
 
 
 @cache
-def _is_users_file(path: str) -> bool:
+def is_users_file(path: str) -> bool:
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
     return path.endswith(".py") and not installed and not path.startswith(_LIBRARY_FOLDERS)
 

@@ -1,6 +1,7 @@
 """The one way in which kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast, overload
 
 import numba
@@ -19,7 +20,8 @@ def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]
 
     def compiler(function: F) -> F:
         compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        compiled._cache = KernelCache(function)
+        with suppress(RuntimeError):  # no folder can be written, so each process compiles
+            compiled._cache = KernelCache(function)
         return cast(F, compiled)
 
     return compiler if function is None else compiler(function)
