@@ -105,7 +105,7 @@ def test_upstream_maps_run_once_a_frame_and_may_change_the_frame(runner, tmp_pat
 
     dataset = stored(tmp_path, (2, 17, 19)).map(noted, dtype=float, sig_shape=(9, 19))
     dataset = dataset.reslice(1).map(np.negative).reslice(2)
-    np.testing.assert_array_equal(read(runner, dataset), -VOLUME[:, ::2].transpose(2, 1, 0) / 2)
+    np.testing.assert_array_equal(read(runner, dataset), VOLUME[:, ::2].transpose(2, 1, 0) / -2)
     assert (tmp_path / "calls").stat().st_size == 23
 
 
@@ -169,8 +169,8 @@ def test_scratch_is_removed_when_the_script_is_killed(tmp_path):
 
 
 def test_a_reslice_says_before_starting_what_scratch_it_needs(tmp_path):
-    huge = ts.MemoryDataset(shape=(10**6, 10**4, 10**4)).map(
-        np.negative, dtype="f4", sig_shape=(10**4, 10**4)
+    huge = ts.MemoryDataset(shape=(10**5, 10**5, 10**4)).map(
+        np.negative, dtype="f4", sig_shape=(10**5, 10**4)
     )
     with (
         ts.Engine("inline", scratch=tmp_path) as own,

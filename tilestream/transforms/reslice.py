@@ -14,11 +14,11 @@ from tilestream.core.region import Region, pieces
 from tilestream.core.shapes import Array, Box, Frames, box_shape, runs
 from tilestream.core.sizes import KiB, MiB
 from tilestream.readers.source import Read, Source
-from tilestream.transforms.mapping import Map
 from tilestream.transforms.pipeline import Pipeline
 
-_STRETCH_BYTES, _SLAB_BYTES = 64 * KiB, 16 * MiB
+_STRETCH_BYTES, _SLAB_BYTES = 64 * KiB, 30 * MiB
 """Plain files are read in stretches this long, where that makes slabs no bigger than this."""
+_FEWEST_SLABS = 16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,8 +34,9 @@ class Resliced(Source):
         shape, order = upstream.scan.shape + upstream.sig_shape, [axis, 0, 3 - axis]
         rows, columns = geometry.sig_edges
         row_bytes = shape[2] * upstream.dtype.itemsize
-        if isinstance(rows, range):
-            count = min(_STRETCH_BYTES // row_bytes, _SLAB_BYTES // (shape[0] * row_bytes))
+        if source.chunks is None and isinstance(rows, range):
+            slab = _SLAB_BYTES // (shape[0] * row_bytes)
+            count = min(_STRETCH_BYTES // row_bytes, slab, shape[1] // _FEWEST_SLABS)
             rows = np.append(np.arange(0, shape[1], max(count, 1)), shape[1])
         if isinstance(columns, range):  # a column cannot be read without the rest of its rows
             columns = np.array([0, shape[2]])
@@ -81,9 +82,12 @@ class Resliced(Source):
         return self.upstream.source.shipped
 
     @property
+    def ships_pixels(self) -> bool:
+        return self.upstream.source.ships_pixels
+
+    @property
     def runs_user_code(self) -> bool:
-        mapped = any(isinstance(step, Map) for step in self.upstream.steps)
-        return mapped or self.upstream.source.runs_user_code
+        return self.upstream.runs_user_code
 
     def part(self, frames: Frames, sig: Box) -> Source:
         part = self.upstream.part([self._region(frames, sig)])

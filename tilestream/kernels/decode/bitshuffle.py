@@ -3,6 +3,10 @@
 from tilestream.kernels.decode.bit_planes import unshuffle_bits
 from tilestream.kernels.decode.memory import big32, big64, copy
 from tilestream.kernels.decode.stage import DAMAGED, Bytes, Numbers, decoder, is_wanted, run
+from tilestream.kernels.jit import kernel
+
+BARE = 2
+"""In place of "compressed": compressed blocks without a header, as many as fill the output."""
 
 
 @decoder
@@ -10,7 +14,9 @@ def bitshuffle(stage: Numbers, src: Bytes, dst: Bytes, wanted: Bytes, scratch: B
     """Parameters: element size, elements a block, whether compressed, the blocks' own stage."""
     size, block, compressed = stage[1], stage[2], stage[3]
     at, total = 0, len(src)
-    if compressed:
+    if compressed == BARE:
+        total = len(dst)
+    elif compressed:
         if len(src) < 12:
             return DAMAGED
         at, total, block = 12, big64(src, 0), big32(src, 8) // size
@@ -38,3 +44,20 @@ def bitshuffle(stage: Numbers, src: Bytes, dst: Bytes, wanted: Bytes, scratch: B
         return DAMAGED
     copy(dst, to, src, at, total - to)
     return total
+
+
+@kernel
+def find_blocks(chunk: Bytes, size: int, block: int, starts: Numbers) -> None:
+    """Where each whole block starts, and then the rest. All 0 unless the chain fits these sizes."""
+    fits = len(chunk) >= 12 and big64(chunk, 0) == size and big32(chunk, 8) == block
+    at = 12
+    for index in range(len(starts) - 1):
+        fits = fits and at + 4 <= len(chunk)
+        if not fits:
+            break
+        starts[index] = at
+        at += 4 + big32(chunk, at)
+    starts[-1] = at
+    # A stretch of no bytes would pass for a chunk that was never written.
+    if not fits or at + (size % block > 0) > len(chunk):
+        starts[:] = 0
