@@ -137,6 +137,23 @@ def test_nothing_outlives_a_script_that_is_interrupted_or_killed(start, ending):
     eventually(lambda: gone(family))
 
 
+def test_ctrl_c_while_joining_leaves_the_process_sound(start):
+    script = """
+        import signal, ray, tilestream as ts
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        connect = ray._private.worker.connect
+        def interrupted(*args, **options):
+            connect(*args, **options)
+            signal.raise_signal(signal.SIGINT)
+        ray._private.worker.connect = interrupted
+        try:
+            ts.Engine()
+        except KeyboardInterrupt:
+            report(joined=ray.is_initialized())
+    """
+    assert finish(start(script)) == {"family": [], "joined": False}
+
+
 def test_one_cpu_and_the_life_of_a_notebook(start):
     """The engine starts in a passing thread, lives through Ctrl-C, and can be made again."""
     facts = finish(

@@ -70,6 +70,8 @@ def _join(address: str) -> Connection:
         private.join() if private else _join_cluster(address)
     except BaseException:
         if private:
+            if _identity():
+                sys.modules["ray"].shutdown()
             private.stop()
         raise
     identity = _identity()

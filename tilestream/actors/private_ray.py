@@ -5,9 +5,12 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
@@ -47,8 +50,9 @@ class PrivateRay:
         )
 
     def join(self) -> None:
-        import ray  # only now, while the head starts on another core
-        from ray._private import ray_constants
+        with _ctrl_c_delayed():
+            import ray  # only now, while the head starts on another core
+            from ray._private import ray_constants
 
         assert self._head.stdout
         if not (address := self._head.stdout.readline().strip()):
@@ -58,6 +62,7 @@ class PrivateRay:
         self._started = True
         # Ray read these settings on import, and keeps the first token that it is shown.
         with (
+            _ctrl_c_delayed(),
             mock.patch.dict(os.environ, RAY_AUTH_TOKEN=self._token, RAY_AUTH_MODE="token"),
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
@@ -74,6 +79,22 @@ class PrivateRay:
         self._log.close()
         if "ray" in sys.modules:
             _forget_token()
+
+
+@contextlib.contextmanager
+def _ctrl_c_delayed() -> Iterator[None]:
+    """A Ray that is half imported or half joined crashes the process later."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught = []
+    earlier = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _forget_token() -> None:
