@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import zarr
 
 import tilestream as ts
 from tests.engine.test_recovery import once
@@ -52,7 +53,8 @@ def test_a_job_killed_with_sigkill_resumes_with_other_workers_and_the_same_bits(
 ):
     folder = tmp_path / "checkpoint"
     script = (
-        "import sys, tilestream as ts; from tests.engine.test_checkpoint import consumers, dataset\n"
+        "import sys, tilestream as ts\n"
+        "from tests.engine.test_checkpoint import consumers, dataset\n"
         "job = ts.Engine(workers=3).submit(dataset(tile_delay=0.15), consumers(),\n"
         "    checkpoint=sys.argv[1], partition_size=512)\n"
         "next(partial for partial in job.partials() if partial.frames >= 100)\n"
@@ -143,6 +145,26 @@ def test_a_checkpoint_that_cannot_be_trusted_is_refused(inline, tmp_path, spoil,
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(ts.JobError, match=message):
         inline.run(dataset(), consumers(), checkpoint=tmp_path)
+
+
+def test_files_are_known_by_their_size_and_time_and_so_are_a_stores_chunks(inline, tmp_path):
+    def halt(block):
+        raise ValueError("halted")
+
+    def run(name):
+        view = ts.open(tmp_path / name).map(halt, dtype=DATA.dtype, sig_shape=(4, 4))
+        inline.run(view, ts.Sum(), checkpoint=tmp_path / f"of-{name}")
+
+    np.save(tmp_path / "a.npy", DATA)
+    store = zarr.create_array(tmp_path / "a.zarr", data=DATA, chunks=(50, 4, 4))
+    for name in ("a.npy", "a.zarr") * 2:
+        with pytest.raises(ts.JobError, match="halted"):
+            run(name)
+        (tmp_path / name).chmod(0o700)
+    store[7] = np.load(tmp_path / "a.npy", mmap_mode="r+")[7] = 0
+    for name in ("a.npy", "a.zarr"):
+        with pytest.raises(ts.JobError, match="differs in its source"):
+            run(name)
 
 
 def test_one_job_at_a_time_uses_a_folder_and_the_users_files_stay(inline, tmp_path):

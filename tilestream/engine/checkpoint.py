@@ -1,6 +1,7 @@
 """A folder from which a job that was killed, failed or was cancelled goes on."""
 
 import fcntl
+import hashlib
 import os
 import secrets
 import shutil
@@ -20,6 +21,7 @@ from tilestream.engine.merging import Merger
 from tilestream.engine.request import Consumers, Request
 from tilestream.planner.partitioning import Partition, Tiling
 from tilestream.planner.plan import Plan
+from tilestream.readers.files import Stamp
 from tilestream.readers.memory import Troubled
 
 _SUFFIX = ".checkpoint"
@@ -52,8 +54,10 @@ class Checkpoint:
         self._pacer = Pacer()
         self._saved_count = 0
         pipeline, scan, source = request.pipeline, request.pipeline.scan, request.pipeline.source
+        source = source.inner if isinstance(source, Troubled) else source
+        folders = [name for name in request.meta.files if os.path.isdir(name)]
         self._identity = {
-            "source": fingerprint(source.inner if isinstance(source, Troubled) else source),
+            "source": fingerprint(source) + "".join(map(self._contents, folders)),
             "views": fingerprint((scan.shape, scan.offset, scan.mask, pipeline.steps)),
             "consumers": fingerprint(dict(given) if isinstance(given, Mapping) else given),
         }
@@ -121,6 +125,15 @@ class Checkpoint:
         self._remove_files()
         with suppress(OSError):  # it holds files of the user's
             self._folder.rmdir()
+
+    def _contents(self, store: str) -> str:
+        """A store's chunks are files that can change while its description does not."""
+        digest = hashlib.sha256()
+        for folder, inner, names in os.walk(store):
+            inner[:] = sorted(name for name in inner if Path(folder, name) != self._folder)
+            for name in sorted(names):
+                digest.update(repr(Stamp.of(os.path.join(folder, name)).__fingerprint__()).encode())
+        return digest.hexdigest()
 
     def _remove_files(self) -> None:
         for name in ("plan", "reductions", "consumer-[0-9]*", _JOB):
