@@ -43,7 +43,7 @@ def cells(bench: Bench) -> Iterator[Cell]:
             name = f"State machine, {kind}, {readers:,} readers"
             yield Figure(name, "events/s", _ignoring_tool(rate, readers), at_least=20_000)
         name = f"State machine, {kind}: an event's cost at 1,000 readers over that at 10"
-        yield Figure(name, "x", lambda _, rate=rate: rate(10) / rate(1000), at_most=1.5)
+        yield Figure(name, "x", partial(_growth, rate), at_most=1.5)
 
     most = max(int(10**6 * scale), 10**4)
     for chunks in (most // 100, most // 10, most):
@@ -77,6 +77,10 @@ def _measured_on_ray(count: int) -> Iterator[Cell]:
 
 def _ignoring_tool(measure: Callable[[int], float], size: int) -> Callable[[None], float]:
     return lambda _: measure(size)
+
+
+def _growth(rate: Callable[[int], float], _: None) -> float:
+    return rate(POOLS[0]) / rate(POOLS[-1])
 
 
 def _event_rate(partitions: int, streams: bool, readers: int) -> float:
