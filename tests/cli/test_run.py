@@ -62,6 +62,13 @@ def test_an_argument_can_name_an_array_inside_a_file(cli, scan):
     np.testing.assert_array_equal(ts.load("out.h5")["sum"], (scan - scan.min((0, 1))).sum((0, 1)))
 
 
+def test_flats_can_be_an_array_inside_a_file(cli, scan):
+    np.save("projections.npy", scan[0])
+    ts.save("fields.h5", {"white": scan[1], "other": scan[2]})
+    cli("convert projections.npy out.npy --tomo --flats fields.h5:/white --normalize")
+    np.testing.assert_allclose(np.load("out.npy"), -np.log(scan[0] / scan[1].mean(0)), atol=1e-5)
+
+
 def test_a_mask_beside_the_frame_warns(cli, scan):
     assert "Warning: --ring: this ring covers nothing" in cli("run scan.npy --ring 20 60").stderr
 
@@ -99,6 +106,7 @@ def test_every_view_and_analysis_has_a_flag(cli):
         ("--sum --crop 1:b", 1, "--crop: '1:b' is not a range"),
         ("--com-descan plain", 1, "Did you mean 'plane'?"),
         ("--sum --dark absent.npy", 1, "absent.npy cannot be read"),
+        ("--sum --flats kept.h5", 1, "--flats: it needs a source opened with --tomo"),
         ("--sum --memory lots", 1, "--memory: "),
         ("--sum --plot a.gif", 1, ".png"),
         ("--sum -o a.txt", 1, "HDF5"),

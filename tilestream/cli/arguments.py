@@ -98,7 +98,7 @@ def convert(value: Any, annotation: Any, place: Place) -> Any:
     if (value is None and NoneType in wanted) or value in options:
         return value
     if isinstance(value, str):
-        if Path in wanted:
+        if Path in wanted and not (np.ndarray in wanted and arrays.INSIDE_A_FILE.fullmatch(value)):
             return place.path(value)
         with place.blamed():
             if np.dtype in wanted:

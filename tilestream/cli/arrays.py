@@ -12,6 +12,8 @@ from tilestream.core.shapes import Array, Shape
 from tilestream.core.sizes import GiB, format_size
 
 MAX_BYTES = 4 * GiB
+INSIDE_A_FILE = re.compile(r"(.+\.\w+):(/.*)")
+"""As in darks.h5:/mean."""
 
 
 def box(shape: Shape, *ranges: slice) -> Array:
@@ -35,7 +37,7 @@ def read(given: Mapping[str, Any], place: Place) -> Any:
     """A whole file: whatever `ts.open` reads with these options, or SciPy's sparse .npz."""
     options = dict(given)
     name = str(options.pop("path"))
-    if inside := re.fullmatch(r"(.+\.\w+):(/.*)", name):  # as in darks.h5:/mean
+    if inside := INSIDE_A_FILE.fullmatch(name):
         name, options["key"] = inside.groups()
     path = place.path(name)
     with place.blamed():

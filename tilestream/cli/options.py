@@ -26,6 +26,8 @@ _HELP = {
     "--bit-order": "Which end of a byte packed pixels start at: little or big.",
     "--partial": "Read the frames that exist, where files are missing or cut short.",
     "--normalize": "With --tomo: the -log of (frame - dark) / (flat - dark).",
+    "--minus-log": "Whether --normalize takes the -log. Default: it does.",
+    "--fuse": "Whether analyses run inside the readers, or in actors of their own.",
     "--darks": "With --tomo: the darks of this file, or false for none.",
     "--flats": "With --tomo: the flats of this file, or false for none.",
     "--select": "Only some positions: a mask file, or a range for each scan axis.",

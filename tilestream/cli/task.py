@@ -25,6 +25,7 @@ from tilestream.results.store import check_names
 
 FORMAT_VERSION = 1
 OPENERS = ("open", "tomo.open")
+_NEEDS_TOMO = "needs a source opened with --tomo, or `open: tomo.open`."
 SECTIONS = ("version", "source", "views", "consumers", "engine", "run", "output", "plot")
 
 
@@ -95,6 +96,8 @@ def open_source(given: Any, place: Place) -> ts.Dataset:
         raise (place / "open").mistake(f"{name!r} is unknown. {choices(name, OPENERS)}")
     opener = attrgetter(name)(ts) if name in OPENERS else resolve(name, place / "open")
     known = source_parameters(opener)
+    if name == "open" and (stray := options.keys() & parameters(ts.tomo.open) - known.keys()):
+        raise (place / min(stray)).mistake(f"it {_NEEDS_TOMO}")
     near = [(key, nearest(key, ["path", "open", *known])) for key in options if key not in known]
     misspelt = next(((key, close) for key, close in near if close not in (key, None)), None)
     try:
@@ -142,7 +145,7 @@ def _view(dataset: ts.Dataset, entry: Any, place: Place) -> ts.Dataset:
     name, given = named(entry, place)
     known = catalog.views(type(dataset))
     if name not in known and name in catalog.views(ts.tomo.Scan):
-        raise place.mistake(f"{name} needs a source opened with --tomo, or `open: tomo.open`.")
+        raise place.mistake(f"{name} {_NEEDS_TOMO}")
     if name not in known:
         raise place.mistake(f"there is no view {name!r}. {choices(name, known)}")
     place = (place / name).covering(dataset.nav_shape if name == "select" else dataset.sig_shape)
