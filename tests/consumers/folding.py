@@ -1,6 +1,7 @@
 """Run a reduction as the engine does, but over tilings that are chosen to be awkward."""
 
 import copy
+import functools
 import itertools
 import pickle
 
@@ -71,6 +72,10 @@ def _shipped(value):
     return pickle.loads(header, buffers=[bytes(buffer.raw()) for buffer in buffers])
 
 
+def fed(reduction, state, tiles):
+    return functools.reduce(reduction.add, tiles, state)
+
+
 def fold(reduction, data, rng=None, roi=None, sig_dims=2, sparse=False):
     """With `rng`, frames are shuffled, cut into parts if allowed, and dealt to partitions."""
     frames = data.reshape(-1, *data.shape[-sig_dims:])
@@ -90,8 +95,6 @@ def fold(reduction, data, rng=None, roi=None, sig_dims=2, sparse=False):
     total = reduction.zero(meta)
     for partition in _cuts(rng, len(tiles), 4):
         in_reader = _shipped(reduction) if rng else reduction
-        state = in_reader.zero(meta)
-        for tile in tiles[partition]:
-            state = in_reader.add(state, tile)
+        state = fed(in_reader, in_reader.zero(meta), tiles[partition])
         total = reduction.merge(total, _shipped(state))
     return reduction.finish(total)

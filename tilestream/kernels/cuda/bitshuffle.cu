@@ -16,28 +16,42 @@ INLINE int extended(int length, const u8* __restrict__ in, int& at, int end) {
     return length;
 }
 
+INLINE bool is_one_byte(const u8* pattern, int size, int lane) {
+    bool same = true;
+#pragma unroll 1
+    for (int i = lane; i < size; i += WARP) same &= pattern[i] == pattern[0];
+    return __all_sync(ALL_LANES, same);
+}
+
+// Needs 32 bytes or more.
+INLINE void fill(u8* out, int start, int stop, u8 byte, int lane) {
+    const u32 word = byte * 0x01010101u;
+    const int first = (start + 15) & -16, last = stop & -16;
+    if (start + lane < first) out[start + lane] = byte;
+#pragma unroll 1
+    for (int i = first + 16 * lane; i < last; i += 16 * WARP)
+        *(Sixteen*)(out + i) = Sixteen{{word, word, word, word}};
+    if (last + lane < stop) out[last + lane] = byte;
+}
+
 // Write `length` bytes at `to` that repeat those from `distance` before. Only bytes before `to`
-// are read, so the lanes need not wait for each other.
+// are read, so the lanes need not wait for each other. Most copies take one round: unrolling them
+// would only add a preamble.
 INLINE void repeat(u8* out, int to, int distance, int length, int lane) {
     const u8* pattern = out + to - distance;
     if (distance >= length) {
+#pragma unroll 1
         for (int i = lane; i < length; i += WARP) out[to + i] = pattern[i];
-    } else if (distance > 1) {
+    } else if (length > 2 * WARP && is_one_byte(pattern, distance, lane)) {
+        // The empty high planes of counted data: most of all bytes, and seldom at distance 1.
+        fill(out, to, to + length, pattern[0], lane);
+    } else {
         const int step = WARP % (u32)distance;
+#pragma unroll 1
         for (int i = lane, from = lane % (u32)distance; i < length; i += WARP) {
             out[to + i] = pattern[from];
             from += from + step < distance ? step : step - distance;
         }
-    } else if (length <= WARP) {
-        if (lane < length) out[to + lane] = pattern[0];
-    } else {  // the empty high planes of counted data: most of all bytes
-        const u8 byte = pattern[0];
-        const u32 word = byte * 0x01010101u;
-        const int first = (to + 15) & -16, last = (to + length) & -16;
-        if (to + lane < first) out[to + lane] = byte;
-        for (int i = first + 16 * lane; i < last; i += 16 * WARP)
-            *(Sixteen*)(out + i) = Sixteen{{word, word, word, word}};
-        if (last + lane < to + length) out[last + lane] = byte;
     }
 }
 
@@ -48,6 +62,7 @@ INLINE bool decompress(const u8* __restrict__ in, int end, u8* out, int room, in
         int literals = token >> 4, length = (token & 15) + 4;
         if (literals == 15) literals = extended(literals, in, at, end);
         if (literals > end - at || literals > room - to) return false;
+#pragma unroll 1
         for (int i = lane; i < literals; i += WARP) out[to + i] = in[at + i];
         at += literals, to += literals;
         if (at + 2 > end) return at == end && to == room;
@@ -127,6 +142,7 @@ KERNEL(WARP) decode_blocks(const u8* __restrict__ stored, i64 stored_bytes,
     if (good) {
         const u8* in = stored + start;
         const int size = stop - start;
+#pragma unroll 1
         for (int i = 32 * lane; i < size; i += 32 * WARP) prefetch(in + i);
         good = decompress(in, size, planes, count * SIZE, lane);
     }

@@ -33,6 +33,7 @@ KERNEL(THREADS) repair(Result* frames, i64 count, i64 width, const i64* __restri
     Result* frame = frames + number * width;
     double total = 0;
     int good = 0;
+#pragma unroll 1
     for (i64 i = which * around; i < (which + 1) * around; ++i)
         if (neighbours[i] >= 0) total += as<double>(frame[neighbours[i]]), ++good;
     frame[bad[which]] = as<Result>(total / (good ? good : 1));
