@@ -1,6 +1,7 @@
 from functools import partial
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -100,3 +101,15 @@ def test_from_a_raw_scan_to_filtered_sinograms_in_httomos_layout(tmp_path, memor
         assert file["data"].chunks == (19, 1, 10)
         assert_allclose(file["angles"], np.radians(10 * np.arange(4, 23)))
         assert_array_equal(file["data_dims/detector_x_y"], [10, 6])
+
+
+def test_noisy_floats_are_saved_exactly_and_as_small_as_the_filter_makes_them(tmp_path, inline):
+    """Big chunks of them take the encoder's and the file's own fast paths."""
+    projections = opened(*sorted_out(frames_for(KEYS, (901, 1001)))).normalize()
+    path = inline.run(projections, ts.WriteHDF5(tmp_path / "out.h5", chunks=1))
+    with h5py.File(path) as file, h5py.File.in_memory() as memory:
+        assert_array_equal(file["data"], expected := projections[...])
+        theirs = memory.create_dataset(
+            "data", data=expected, chunks=file["data"].chunks, **hdf5plugin.Bitshuffle()
+        )
+        assert file["data"].id.get_storage_size() < 1.02 * theirs.id.get_storage_size()

@@ -20,6 +20,9 @@ _BITSHUFFLE_BLOCK = 8192  # the filter's own default, which GPU decoders count o
 _BLOSC_BLOCK = 16384
 _BLOSC_HEADER = 16
 _BLOSC_LZ4, _BLOSC_UNSPLIT, _BLOSC_BITSHUFFLED, _BLOSC_STORED = 0x20, 0x10, 0x04, 0x02
+_TRIAL_EVERY = 32
+"""The planes of noisy floats are nearly all noise or runs of one byte. Looking for runs alone is
+far faster, so it is used while a trial every so many blocks finds that it compresses as well."""
 _HASH_BITS = 11
 _SLACK = 256  # vector loads and stores run past the bytes that matter
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -164,7 +167,7 @@ def _extend(out: int, length: int) -> int:
 
 
 @kernel
-def _lz4(block: int, size: int, out: int, table: int) -> int:
+def _lz4(block: int, size: int, out: int, table: int, runs_only: bool) -> int:
     """Compress under 64 KiB, and return the address after the last byte written.
 
     `table` may hold positions from earlier blocks, since every candidate is checked.
@@ -173,7 +176,12 @@ def _lz4(block: int, size: int, out: int, table: int) -> int:
     # The format wants no match to start in the last 12 bytes, or to reach into the last 5.
     while at <= size - 14:
         word = _load64(block, at, 0)
-        if word & 0xFFFFFFFFFF00 == 0:  # a byte and then zeros: the run repeats its first one
+        if runs_only:
+            if (word != _load64(block, at + 1, 0)) | (word != _load64(block, at + 6, 0)):
+                at += 16
+                continue
+            at, distance = at + 1, 1
+        elif word & 0xFFFFFFFFFF00 == 0:  # a byte and then zeros: the run repeats its first one
             at, distance = at + 2, 1
         else:
             word &= 0xFFFFFFFF
@@ -219,11 +227,16 @@ def _bitshuffle_chunk(source: int, size: int, itemsize: int, out: int, work: int
     _store32_big(out, 4, size)
     _store32_big(out, 8, _BITSHUFFLE_BLOCK)
     out += 12
-    shuffled = size - size % (8 * itemsize)
+    shuffled, runs_only = size - size % (8 * itemsize), False
     for start in range(0, shuffled, _BITSHUFFLE_BLOCK):
         length = min(_BITSHUFFLE_BLOCK, shuffled - start)
         _shuffle(source + start, length // itemsize, itemsize, planes, spare)
-        end = _lz4(planes, length, out + 4, table)
+        if start % (_TRIAL_EVERY * _BITSHUFFLE_BLOCK):
+            end = _lz4(planes, length, out + 4, table, runs_only)
+        else:
+            quick = _lz4(planes, length, out + 4, table, np.bool_(True))
+            end = _lz4(planes, length, out + 4, table, np.bool_(False))
+            runs_only = end - out > length // 2 and quick - end < length // 64
         _store32_big(out, 0, end - out - 4)
         out = end
     _copy(out, source + shuffled, size - shuffled)
@@ -242,7 +255,7 @@ def _blosc_chunk(source: int, size: int, itemsize: int, header: int, work: int) 
             _copy(planes, source + start, length)
         else:
             _shuffle(source + start, length // itemsize, itemsize, planes, spare)
-        stored = _lz4(planes, length, out + 4, table) - out - 4
+        stored = _lz4(planes, length, out + 4, table, np.bool_(False)) - out - 4
         if stored >= length:  # a block of full length is taken to be uncompressed
             stored = length
             _copy(out + 4, planes, length)

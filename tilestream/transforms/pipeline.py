@@ -184,7 +184,11 @@ class Pipeline:
         for frames in self._batches(stored, block_frames):
             decoded = Tile(read(frames + self.scan.offset, stored.sig), frames, stored.sig)
             for start in range(0, len(decoded), block_frames):
-                yield rows(decoded, start, start + block_frames)
+                block = rows(decoded, start, start + block_frames)
+                is_last = start + block_frames >= len(decoded)
+                if is_last and start >= 4 * block_frames:  # a view would keep the slab alive
+                    block = replace(block, data=block.data.copy())
+                yield block
             del decoded  # or two big slabs would be held during the next read
 
 
