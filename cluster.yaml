@@ -47,11 +47,13 @@ setup_commands:
 # Ray counts each host's CPUs and GPUs.
 # With statistics off, Ray would still report that they are, so it is given no URL to report to.
 # Its second autoscaler can leave listed hosts unstarted for good, so the first is used.
+# By default it keeps used tiles for up to a second, which is gigabytes.
 head_start_ray_commands:
   - ray stop
   - >-
     ulimit -n $(ulimit -Hn);
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none RAY_enable_autoscaler_v2=0
+    RAY_free_objects_period_milliseconds=0
     ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
     --node-ip-address=$(echo $SSH_CONNECTION | cut -d' ' -f3) --metrics-export-port=8080
 
@@ -59,6 +61,6 @@ worker_start_ray_commands:
   - ray stop
   - >-
     ulimit -n $(ulimit -Hn);
-    RAY_USAGE_STATS_ENABLED=0
+    RAY_USAGE_STATS_ENABLED=0 RAY_free_objects_period_milliseconds=0
     ray start --address=$(echo $SSH_CONNECTION | cut -d' ' -f1):6379
     --node-ip-address=$(echo $SSH_CONNECTION | cut -d' ' -f3) --metrics-export-port=8080

@@ -10,3 +10,5 @@ USER ray
 # Without this file in its home, a head asks cloud metadata services where it runs.
 RUN echo 'max_workers: 0' > ~/ray_bootstrap_config.yaml
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none
+# Or used tiles stay in the object store for up to a second.
+ENV RAY_free_objects_period_milliseconds=0

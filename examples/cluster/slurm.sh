@@ -22,6 +22,7 @@ port=$((20000 + SLURM_JOB_ID % 10000))
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_ADDRESS=$SLURMD_NODENAME:$port
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none
+export RAY_free_objects_period_milliseconds=0 # or used tiles stay for up to a second
 
 # Ray would count the whole host, not the allocation.
 memory=$((SLURM_MEM_PER_NODE * 1024 * 1024))
