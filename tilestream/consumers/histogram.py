@@ -129,7 +129,7 @@ def _count(values: Array, seen: Tally, edges: Array) -> Array:
         return np.asarray(tables.sum(axis=0))
     low = values.dtype.type(seen.low)
     distinct = np.arange(seen.high - seen.low + 1).astype(values.dtype) + low
-    tables = np.zeros((4, len(distinct)), np.int64)
+    tables = np.zeros((8 if len(distinct) <= 2**12 else 2, len(distinct)), np.int64)
     paired(count_values, values)(values, low, tables)
     bounds = np.searchsorted(distinct, edges)
     bounds[-1] = np.searchsorted(distinct, edges[-1], "right")

@@ -18,10 +18,10 @@ Plan = Callable[[Array], Array]
 BITS = 16
 """The pixels in a block of a 0/1 mask."""
 _GROUP = 4
-"""How many overlapping masks share one load of the pixels."""
+"""The most overlapping masks that share one load of the pixels."""
 
 # All masks are applied to one band of a frame, this many pixels long, before the next is touched.
-_BINARY_BAND, _WEIGHTED_BAND, _SCATTERED_BAND = 1024, 896, 65536
+_BINARY_BAND, _SCATTERED_BAND = 1024, 65536
 
 
 class Plans(dict[Hashable, Plan]):
@@ -126,23 +126,25 @@ def _single_scale(weights: Array) -> float | None:
 
 
 def _plan_blocks(weights: Array, nonzero: Array, real: Any, scale: float, guard: bool) -> Plan:
-    from tilestream.kernels.masks import pack_weights, weighted_sums
+    from tilestream.kernels.masks import WEIGHTED_BAND, pack_weights, weighted_sums
+    from tilestream.kernels.vectors import WIDE
 
     count, pixels = weights.shape
-    lanes = 32 // np.dtype(real).itemsize
+    lanes = 64 // np.dtype(real).itemsize
     touched = _in_blocks(nonzero, 1, lanes)
-    shared = _in_blocks(nonzero, _GROUP, lanes)
-    group, touched = (_GROUP, shared) if 2 * shared.sum() <= touched.sum() else (1, touched)
+    group = -(-count // -(-count // _GROUP))  # equal groups leave the fewest places empty
+    shared = _in_blocks(nonzero, group, lanes)
+    group, touched = (group, shared) if 2 * shared.sum() <= touched.sum() else (1, touched)
 
     groups, blocks = np.nonzero(touched)
-    order, segments = _by_band(groups * group, blocks * lanes // _WEIGHTED_BAND)
+    order, segments = _by_band(groups * group, blocks * lanes // WEIGHTED_BAND)
     groups, blocks = groups[order], blocks[order]
     offsets = np.minimum(blocks * lanes, pixels - lanes).astype(np.uint32)
     packed = _aligned((len(blocks), group, lanes), real)
     pack_weights(flat_pixels(weights), groups * group, blocks * lanes, offsets, scale, packed)
 
     kernel = partial(weighted_sums, group=group, lanes=lanes, guard=guard)
-    layout, rows = (segments, offsets, packed), 4 if group == 1 else 2
+    layout, rows = (segments, offsets, packed), 4 if group == 1 or WIDE else 1
     columns = len(touched) * group
     return lambda pixels: _run(kernel, rows, layout, columns, pixels)[:, :count] / scale
 
@@ -195,8 +197,9 @@ def _padded(masks: Array, group: int, lanes: int, dtype: Any) -> Array:
 
 
 def _in_blocks(nonzero: Array, group: int, lanes: int = 8) -> Array:
-    """Whether each group of masks touches each block of pixels."""
-    words = _padded(nonzero, group, lanes, bool).view(f"u{lanes}")
+    """Whether each group of masks touches each block of 8 or 16 pixels."""
+    words = _padded(nonzero, group, lanes, bool).view(np.uint64)
+    words = words if lanes == 8 else words[:, ::2] | words[:, 1::2]
     return np.asarray(words.reshape(-1, group, words.shape[1]).any(axis=1))
 
 

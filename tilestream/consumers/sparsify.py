@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilestream.consumers.base import Reduction
-from tilestream.consumers.pixels import DENSE_OR_SPARSE, require_real
-from tilestream.core.backends import backend_of, to_host
+from tilestream.consumers.pixels import DENSE_OR_SPARSE, flat_pixels, require_real
+from tilestream.core.backends import backend_of, on_gpu, to_host
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, box_shape
@@ -63,7 +63,7 @@ class Sparsify(Reduction[list[Columns]]):
     def add(self, state: list[Columns], tile: Tile) -> list[Columns]:
         shape = box_shape(tile.sig)
         if backend_of(tile.data) != "scipy.sparse":
-            found = np.flatnonzero(tile.data > self.limit)
+            found = _above(tile.data, self.limit)
             values = to_host(tile.data.reshape(-1)[found])
             rows, pixels = np.divmod(to_host(found), math.prod(shape))
         else:
@@ -94,3 +94,14 @@ class Sparsify(Reduction[list[Columns]]):
             order = np.argsort(keys, kind="stable")
             columns = [column[order] for column in columns]
         return pa.table(columns, schema=self.schema)
+
+
+def _above(data: Array, limit: float) -> Array:
+    """The flat indices of the values above `limit`."""
+    is_integer = data.dtype.kind in "iu" and not on_gpu(data)
+    if not (is_integer and np.iinfo(data.dtype).min <= limit <= np.iinfo(data.dtype).max):
+        return np.flatnonzero(data > limit)
+    from tilestream.kernels.values import find_above
+
+    found = np.empty(data.size, np.int64)  # only the pages that are filled cost anything
+    return found[: find_above(flat_pixels(data).reshape(-1), data.dtype.type(limit), found)]

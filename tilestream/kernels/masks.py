@@ -17,10 +17,10 @@ from tilestream.kernels.jit import kernel
 
 AHEAD = 1024
 """How many pixels ahead to prefetch."""
-CHAIN = 14
-"""How many products a lane adds up before it is flushed to float64.
-
-With one rounding of the weight and one fold, float32 is then off by at most 16 * 2^-24 < 1e-6.
+LINK = 8
+WEIGHTED_BAND = 6 * LINK * 16
+"""The most pixels in a segment of weights. In float32 a lane adds up links of 8 products, and then
+6 links. With one rounding of the weight and two folds, it is off by at most 16 * 2^-24 < 1e-6.
 """
 
 
@@ -67,17 +67,17 @@ def weighted_sums(rows: int, group: int, lanes: int, guard: bool) -> Callable[..
         for segment in range(len(segments)):
             first, end, column = segments[segment, 0], segments[segment, 1], segments[segment, 2]
             for frame in range(0, frames, rows):
-                wide = simd.zeros(out, cells, 4)
-                for link in range(first, end, CHAIN):
+                links = simd.zeros(weights, cells, lanes)
+                for link in range(first, end, LINK):
                     sums = simd.zeros(weights, cells, lanes)
-                    for block in range(link, min(link + CHAIN, end)):
+                    for block in range(link, min(link + LINK, end)):
                         start = frame * width + offsets[np.uintp(block)]
                         for row in range(rows):
                             simd.prefetch(pixels, start + (rows + row) * width)
                         x = simd.cast(simd.load(pixels, start, width, rows, lanes), weights)
                         sums = simd.add_products(sums, x, weights, block * size, guard)
-                    wide = simd.add(wide, simd.fold(sums, 4))
-                totals = simd.totals(wide)
+                    links = simd.add(links, sums)
+                totals = simd.totals(simd.cast(simd.fold(links, 4), out))
                 for row in range(rows):
                     for mask in range(group):
                         out[frame + row, column + mask] += totals[mask * rows + row]

@@ -7,6 +7,9 @@ import numpy as np
 from tilestream.core.shapes import Array, DType, Shape
 from tilestream.kernels.jit import kernel
 
+_BAND = 4096
+"""This much of the dark and gain stays in the first-level cache from frame to frame."""
+
 
 def kernel_input(data: Array, *shape: int) -> Array:
     """Always read-only, so that a kernel is compiled once a dtype. numba has no float16."""
@@ -35,10 +38,15 @@ def correct_frames(data: Array, dark: Array, gain: Array, bad: Array, neighbours
 def _correct(
     frames: Array, dark: Array, gain: Array, bad: Array, neighbours: Array, out: Array
 ) -> None:
-    for n in range(len(frames)):
-        raw, frame = frames[n], out[n]
-        for p in range(len(raw)):
-            frame[p] = (out.dtype.type(raw[p]) - dark[p]) * gain[p]
+    for start in range(0, len(dark), _BAND):
+        band = slice(start, start + _BAND)
+        darks, gains = dark[band], gain[band]
+        for n in range(len(frames)):
+            raw, corrected = frames[n, band], out[n, band]
+            for p in range(len(raw)):
+                corrected[p] = (out.dtype.type(raw[p]) - darks[p]) * gains[p]
+    for n in range(len(frames) if len(bad) else 0):
+        frame = out[n]
         for b in range(len(bad)):
             total, count = out.dtype.type(0) * 1.0, 0
             for p in neighbours[b]:

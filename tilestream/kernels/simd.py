@@ -3,8 +3,6 @@
 A `Vectors` value is a few rows of a few lanes, both fixed at compile time. Operations become
 LLVM's generic vector instructions, so they run on any CPU, and add in the same order on each.
 Arrays are C-contiguous and indexed as if flat. Nothing here checks bounds.
-
-numba's cache does not notice an edit to this file: delete `__pycache__` after one.
 """
 
 from collections.abc import Callable
@@ -97,6 +95,21 @@ def keep(_: Any, vectors: Any, bits: Any) -> Any:
         return [e.ir.select(chosen, row, row.type(None)) for row in rows]
 
     return emits(vectors, (vectors, bits), emit)
+
+
+@operation
+def exceeds(_: Any, vector: Any, limit: Any) -> Any:
+    """A bit for each of 64 integers, lowest first: whether it is greater than `limit`."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        row, bound = (
+            builder.extract_value(values[0], 0),
+            Emitter(context, builder).splat(values[1], 64),
+        )
+        compare = builder.icmp_signed if vector.dtype.signed else builder.icmp_unsigned
+        return builder.bitcast(compare(">", row, bound), ir.IntType(64))
+
+    return types.uint64(vector, vector.dtype), generate
 
 
 @operation

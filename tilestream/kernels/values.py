@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tilestream.core.shapes import Array
 from tilestream.kernels import simd
@@ -62,13 +63,29 @@ def _one_by_one(values: Array, low: Array, high: Array) -> tuple[float, int]:
 
 @kernel
 def count_values(values: Array, low: Any, tables: Array) -> None:
-    """Count each integer at `value - low`, in four tables in turn: equal ones need not wait."""
-    body = len(values) // 4
+    """Count each integer at `value - low`, in 2^n tables in turn: equal ones need not wait."""
+    body, last = len(values) // 8, len(tables) - 1
     for i in range(body):
-        for table in range(4):
-            tables[table, np.uintp(values[4 * i + table] - low)] += 1
-    for i in range(4 * body, len(values)):
+        for turn in range(8):
+            tables[np.uintp(turn & last), np.uintp(values[8 * i + turn] - low)] += 1
+    for i in range(8 * body, len(values)):
         tables[0, np.uintp(values[i] - low)] += 1
+
+
+@kernel
+def find_above(values: Array, limit: Any, found: Array) -> int:
+    """List where the integers exceed `limit`, which has their type. Gives how many do."""
+    count, body = 0, len(values) - len(values) % 64
+    for start in range(0, body, 64):
+        bits = simd.exceeds(simd.load(values, start, 0, 1, 64), limit)
+        while bits:
+            found[np.uintp(count)] = start + np.int64(trailing_zeros(bits))
+            count, bits = count + 1, bits & (bits - np.uint64(1))
+    for i in range(body, len(values)):
+        if values[i] > limit:
+            found[count] = i
+            count += 1
+    return count
 
 
 @kernel

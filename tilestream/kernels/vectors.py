@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 I32 = ir.IntType(32)
+
+WIDE = bool(binding.get_host_cpu_features().get("avx512bw"))
+"""Whether there are 32 registers of 64 bytes. It shapes loops, but never the order of a sum."""
 
 
 class Vectors(types.Type):  # type: ignore[misc]
