@@ -48,7 +48,7 @@ class PerPixel(Reduction[Patches]):
 
     @abstractmethod
     def result(self, patch: Patch) -> Array:
-        """The result, from a patch that covers the frame."""
+        """The result, for the pixels of a patch."""
 
     def zero(self, meta: Meta) -> Patches:
         return {}
@@ -71,14 +71,35 @@ class PerPixel(Reduction[Patches]):
         return a
 
     def finish(self, state: Patches) -> Array:
-        if state.keys() == {box_key(whole(self.sig_shape))}:
-            (frame,) = state.values()
-        else:
-            values = self.empty(self.sig_shape, sum(patch.count for patch in state.values()))
-            frame = Patch(values, np.zeros(self.sig_shape, np.int64))
-            for key, patch in state.items():
-                box: Any = (..., *(slice(*bounds) for bounds in key))
-                values[box] = self.combine(Patch(values[box], frame.count[box]), patch)
-                frame.count[box] += patch.count
         with np.errstate(invalid="ignore"):  # where no frame came, 0 / 0 is the answer
-            return self.result(frame)
+            if state.keys() == {box_key(whole(self.sig_shape))}:
+                return self.result(*state.values())
+            if not _is_mosaic(state, self.sig_shape):
+                return self.result(self._overlaid(state))
+            frame = np.empty(self.sig_shape, self.result(next(iter(state.values()))).dtype)
+            for key, patch in state.items():
+                frame[_box(key)] = self.result(patch)
+            return frame
+
+    def _overlaid(self, state: Patches) -> Patch:
+        values = self.empty(self.sig_shape, sum(patch.count for patch in state.values()))
+        frame = Patch(values, np.zeros(self.sig_shape, np.int64))
+        for key, patch in state.items():
+            box = _box(key)
+            values[box] = self.combine(Patch(values[box], frame.count[box]), patch)
+            frame.count[box] += patch.count
+        return frame
+
+
+def _box(key: BoxKey) -> Any:
+    return (..., *(slice(*bounds) for bounds in key))
+
+
+def _is_mosaic(state: Patches, sig_shape: Shape) -> bool:
+    """Whether each pixel is in exactly one patch."""
+    covered = np.zeros(sig_shape, bool)
+    for key in state:
+        if (part := covered[_box(key)]).any():
+            return False
+        part[...] = True
+    return bool(covered.all())

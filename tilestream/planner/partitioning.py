@@ -11,6 +11,9 @@ from tilestream.core.region import Indices, Region, as_array, compact, cuts_betw
 from tilestream.core.shapes import Box, box_shape, whole
 from tilestream.core.sizes import format_size
 
+STRIP_FRAMES = 4
+"""The kernels take this many frames a pass."""
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Partition:
@@ -36,6 +39,8 @@ class Tiling:
     """The frames in a tile, where consumers ask for a number."""
     align: int = 1
     """Positions with the same `p // align` belong together."""
+    strip_frames: int | None = None
+    """The frames in a block of strips, where even one whole frame would not stay in cache."""
 
     def cuts(self, frames: Indices) -> Indices | None:
         """Where consumers would like these frames to be cut. None: anywhere."""
@@ -52,6 +57,8 @@ class Tiling:
 
     def block_length(self, sig: Box, frame_pixels: int) -> int:
         """Parts of frames come in longer blocks, of about the same size."""
+        if self.strip_frames and self.block_frames == 1:
+            return self.strip_frames
         return max(self.block_frames * frame_pixels // math.prod(box_shape(sig)), 1)
 
 
@@ -64,6 +71,8 @@ class Limits:
     """What a reader decodes at once where it may take parts of frames."""
     slab: int
     """The most that a reader may decode at once."""
+    block: int | None = None
+    """What stays in cache, if that is worth cutting big frames into strips for."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,7 @@ class Cut:
     reason: str
     decodes: float = 1.0
     """How often the average chunk is decoded."""
+    strip_frames: int | None = None
 
 
 def cut_evenly(geometry: Geometry, count: int) -> Cut:
@@ -93,6 +103,10 @@ def cut(geometry: Geometry, tiling: Tiling, limits: Limits, ordered: bool, parts
     chunk_cuts = geometry.scan.cuts(frames)
     group = _longest_gap(chunk_cuts, len(frames))
     banded = parts and not ordered and not geometry.halo
+    if banded and group == 1 and limits.block and frame_bytes > limits.block:
+        boxes = _bands(geometry.sig_edges, limits.block / (STRIP_FRAMES * frame_bytes))
+        if len(boxes) > 1:
+            return _cut_in_strips(frames, boxes, frame_bytes, limits.partition, limits.block)
     if banded and group * frame_bytes > limits.band:
         boxes = _bands(geometry.sig_edges, limits.band / (group * frame_bytes))
         if len(boxes) > 1:
@@ -147,6 +161,26 @@ def _cut_in_bands(
         f"{box_shape(boxes[0])}, and each chunk is decoded once."
     )
     return Cut(partitions, reason)
+
+
+def _cut_in_strips(
+    frames: Indices, boxes: list[Box], frame_bytes: int, partition: int, block: int
+) -> Cut:
+    """A partition has few strips of many frames, so that a state with a value a pixel is small."""
+    strip = max(frame_bytes // len(boxes), 1)
+    length = min(max(partition // strip, 1), len(frames))
+    count = max(partition // (length * strip), 1)
+    partitions = [
+        Partition(
+            tuple(Region(compact(frames[piece]), box) for box in boxes[start : start + count])
+        )
+        for piece in pieces(len(frames), length, None, length)
+        for start in range(0, len(boxes), count)
+    ]
+    reason = (
+        f"Frames are too big for the cache, so tiles are strips of shape {box_shape(boxes[0])}."
+    )
+    return Cut(partitions, reason, strip_frames=max(block // strip, 1))
 
 
 def _bands(sig_edges: tuple[Edges, ...], share: float) -> list[Box]:

@@ -115,8 +115,11 @@ def make_plan(geometry: Geometry, demand: Demand, capacity: Capacity) -> Plan:
         frames = _partition_frames(geometry, demand, queue, workers, message_frames)
         partition = frames * geometry.widest_frame_bytes
         band = min(4 * BAND_BYTES, demand.memory // 4) if demand.wide_bands else BAND_BYTES
-        limits = Limits(partition, max(min(band, demand.memory, partition), 1), slab=demand.memory)
+        band = max(min(band, demand.memory, partition), 1)
+        block = min(BLOCK_BYTES, demand.memory) if demand.quick and not demand.takers else None
+        limits = Limits(partition, band, demand.memory, block)
         done = cut(geometry, tiling, limits, demand.ordered, parts=not demand.whole_frames)
+        tiling = replace(tiling, strip_frames=done.strip_frames)
 
     nbytes = count * geometry.frame_bytes
     reasons = [

@@ -127,8 +127,10 @@ class RangeSource(Source):
             file = self.extents[extent].file
             span, wanted = slice(first, last), (last - first) * row_bytes
             dense = len(rows) == 1 and _is_dense(wanted, start, stop)
-            raw = fetcher.view(file, start, stop) if dense else None
-            if raw is None and dense and stop - start == wanted:
+            as_stored = dense and stop - start == wanted
+            in_one_pass = dense and (self.swapped or not as_stored)
+            raw = fetcher.view(file, start, stop) if in_one_pass else None
+            if raw is None and as_stored:
                 fetcher.fill(file, start, out[span].reshape(-1))
             elif raw is None and dense and row_bytes >= SCATTER_FROM:
                 fetcher.scatter(file, start, offsets[span], out[span, 0])

@@ -14,7 +14,7 @@ from tilestream.core.shapes import Array, Box, DType, Frames
 from tilestream.readers.fetch import Fetcher
 from tilestream.readers.files import Stamp, read_sidecar
 from tilestream.readers.source import Read, Source
-from tilestream.readers.sparse import check_rows, take_rows
+from tilestream.readers.sparse import check_rows, take_rows, whole_frames
 
 _COLUMNS = ("indptr", "indices", "data")
 _KEYS = ("nav_shape", "sig_shape", *(f"{c}_{what}" for c in _COLUMNS for what in ("file", "dtype")))
@@ -80,6 +80,7 @@ def open_source(path: Path) -> Source:
         sig_dims=len(sig_shape),
         dtype=values.dtype.newbyteorder("="),
         files=(str(path), *(column.file.path for column in columns)),
+        chunks=whole_frames((frames, *sig_shape), len(sig_shape)),
         storage={"format": "raw_csr"},
         scan_shape=nav_shape,
         indptr=indptr,

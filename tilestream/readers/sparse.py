@@ -35,6 +35,7 @@ def open_source(
         shape=shape,
         sig_dims=sig_dims,
         dtype=rows.dtype.newbyteorder("="),
+        chunks=whole_frames(shape, sig_dims),
         storage={"format": "sparse"},
         indptr=rows.indptr,
         indices=rows.indices,
@@ -43,6 +44,11 @@ def open_source(
     check_rows(source, rows.indptr[:-1], rows.indptr[1:], min(len(rows.indices), len(rows.data)))
     _check_indices(source, rows.indices[: rows.indptr[-1]])
     return source
+
+
+def whole_frames(shape: Shape, sig_dims: int) -> Shape:
+    """As chunks: to read a part of a frame, one goes through all of its entries."""
+    return (1,) * (len(shape) - sig_dims) + shape[-sig_dims:]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
