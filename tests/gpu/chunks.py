@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from tests.readers.hdf5.building import counts
 from tilestream.readers.codecs.bitshuffle import LZ4, Bitshuffle
-from tilestream.readers.hdf5.decoding import Decoder, Encoding
+from tilestream.readers.codecs.decoder import Decoder, Encoding
 
 
 def filtered(values, block=0):

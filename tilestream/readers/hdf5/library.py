@@ -12,9 +12,10 @@ import h5py
 import numpy as np
 
 from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape
+from tilestream.readers.codecs.decoder import Decoder, Encoding
 from tilestream.readers.files import Stamp, blaming
 from tilestream.readers.hdf5.access import open_file
-from tilestream.readers.hdf5.decoding import Decoder, Encoding, damaged_chunk
+from tilestream.readers.hdf5.decoding import damaged_chunk
 from tilestream.readers.hdf5.grid import Cut, group, locate_frames
 from tilestream.readers.hdf5.session import FillingSource, Session, Target
 

@@ -12,11 +12,11 @@ from tilestream.core.shapes import DType, Shape
 from tilestream.readers.codecs import parse_filters
 from tilestream.readers.codecs.bitshuffle import Bitshuffle
 from tilestream.readers.codecs.blosc import Blosc
+from tilestream.readers.codecs.decoder import Encoding
 from tilestream.readers.codecs.lz4 import LZ4
 from tilestream.readers.codecs.swap import Swap
 from tilestream.readers.files import Stamp
 from tilestream.readers.hdf5.access import Node, text
-from tilestream.readers.hdf5.decoding import Encoding
 from tilestream.readers.hdf5.direct import DirectSource, Holder
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count, unwritten_frames
 from tilestream.readers.hdf5.index import ALL_SKIPPED, MAX_FILTERS, chunk_table, raw_edges

@@ -2,16 +2,19 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilestream.core.shapes import Array, DType, Shape
+from tilestream.readers.codecs.decoder import Decoder
 
 ABSENT = 2**64 - 1
 _COMPRESSORS = {"zstd", "blosc", "gzip", "zlib"}
+_BIT_SHUFFLED, _SNAPPY = 4, 2
+"""A flag in a Blosc header, and a compressor's code there."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,11 @@ class Encoding:
     compressor: str | None
     sharding: Sharding | None = None
 
-    def decode(self, raw: bytes, out: Array) -> None:
-        """Fill the contiguous, native array `out` with a whole chunk."""
+    def decode(self, raw: bytes, out: Array, bit_planes: Callable[[], Decoder]) -> None:
+        """Fill the contiguous, native array `out` with a whole chunk.
+
+        `bit_planes` gives our own decoder for bit-shuffled Blosc, on which the library is slow.
+        """
         import imagecodecs
 
         target = out.reshape(-1).view(np.uint8)
@@ -54,7 +60,11 @@ class Encoding:
             # Blosc is not told how long its input is, and trusts this header.
             if struct.unpack_from("<4xI4xI", raw) != (len(target), len(raw)):
                 raise ValueError("its Blosc header gives the wrong lengths")
-            size = len(imagecodecs.blosc_decode(raw, numthreads=1, out=target.data))
+            if raw[2] & _BIT_SHUFFLED and raw[2] >> 5 != _SNAPPY:
+                if (size := bit_planes().decode(raw, target)) < 0:
+                    raise ValueError("its Blosc blocks are damaged")
+            else:
+                size = len(imagecodecs.blosc_decode(raw, numthreads=1, out=target.data))
         else:
             name = "deflate" if self.compressor == "zlib" else self.compressor
             size = len(getattr(imagecodecs, f"{name}_decode")(raw, out=target.data))

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ import numpy as np
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, Frames, Shape, whole
 from tilestream.readers.blocks import Grid, Piece, assemble
+from tilestream.readers.codecs import decoder
+from tilestream.readers.codecs.blosc import Blosc
 from tilestream.readers.files import Stamp, blaming
 from tilestream.readers.source import Read, Source
 from tilestream.readers.zarr.decode import ABSENT, Encoding, Sharding
@@ -98,11 +100,14 @@ class ZarrSource(Source):
         elif self._zipped:
             with blaming(self.store, "ZIP"):
                 archive = zipfile.ZipFile(self.store)
-            with archive:
-                load = self._direct(self.encoding, partial(self._member, archive))
+            with archive, ExitStack() as stack:
+                load = self._direct(self.encoding, partial(self._member, archive), stack)
                 yield partial(self._read, grid, load)
         else:
-            yield partial(self._read, grid, self._direct(self.encoding, self.objects.read))
+            with ExitStack() as stack:
+                yield partial(
+                    self._read, grid, self._direct(self.encoding, self.objects.read, stack)
+                )
         self.stamp.check()
 
     @property
@@ -116,9 +121,11 @@ class ZarrSource(Source):
     def _read(self, grid: Grid, load: Load, frames: Frames, sig: Box) -> Array:
         return assemble(grid.pieces(frames, sig), len(frames), sig, self.dtype, load)
 
-    def _direct(self, encoding: Encoding, fetch: Callable[..., bytes]) -> Load:
+    def _direct(self, encoding: Encoding, fetch: Callable[..., bytes], stack: ExitStack) -> Load:
         objects, sharding = self.objects, encoding.sharding
         table = lru_cache(maxsize=64)(objects.table)
+        as_blosc = decoder.Encoding(self.chunk, self.dtype, (Blosc(bit_planes=True),), b"")
+        bit_planes = cache(partial(decoder.Decoder, as_blosc, stack))
 
         def load(piece: Piece, target: Array | None) -> Array:
             index, start, size = piece.block, 0, None
@@ -131,7 +138,7 @@ class ZarrSource(Source):
             padded = piece.shape != self.chunk
             out = np.empty(self.chunk, self.dtype) if target is None or padded else target
             try:
-                encoding.decode(fetch(index, start, size), out)
+                encoding.decode(fetch(index, start, size), out, bit_planes)
             except Exception:
                 with blaming(objects.path(index), "a Zarr chunk"):
                     raise
