@@ -59,15 +59,16 @@ class Hdf5(Input):
 
 
 class Master(Hdf5):
-    """As Dectris detectors write: here a file for each row of the scan."""
+    """As Dectris detectors write: 1,000 frames a file."""
 
     suffix, label = "_master.h5", "Dectris master,"
 
     def write(self, path: Path) -> None:
+        pool, order = self.scan.pool, self.scan.order.ravel()
         with h5py.File(path, "w") as file:
-            for index, row in enumerate(self.scan.rows(), 1):
-                link = h5py.ExternalLink(self.write_part(index, row[0]), "data")
-                file[f"entry/data/data_{index:06}"] = link
+            for number, start in enumerate(range(0, len(order), 1000), 1):
+                name = self.write_part(number, pool[order[start : start + 1000]])
+                file[f"entry/data/data_{number:06}"] = h5py.ExternalLink(name, "data")
 
     def write_part(self, number: int, frames: Array) -> str:
         path = self.path.with_suffix(f".{number:06}.h5")
@@ -95,5 +96,6 @@ class Virtual(Master):
             frames = pool[order[writer::4]]
             name = self.write_part(writer, frames)
             layout[writer::4] = h5py.VirtualSource(name, "data", frames.shape)
-        with h5py.File(path, "w") as file:
+        # The older format lists each frame of a stride, and HDF5 is slow to open such a list.
+        with h5py.File(path, "w", libver="latest") as file:
             file.create_virtual_dataset("data", layout)
