@@ -80,7 +80,7 @@ class CenterOfMass(PerFrame):
 
     def compute(self, tile: Tile) -> Array:
         pixels = flat_pixels(tile.data)
-        if (key := (box_key(tile.sig), type(pixels))) not in self.plans:
+        if (key := (box_key(tile.sig), on_gpu(pixels))) not in self.plans:
             kept, (top, left) = self.aperture.keeps(tile.sig), (part.start for part in tile.sig)
             if on_gpu(pixels):
                 from tilestream.kernels.cuda.framewise import ListedSums

@@ -71,7 +71,7 @@ class MaskSums(PerFrame):
         """That part as a SciPy array of (masks, pixels), for sparse tiles and for GPUs."""
 
     def compute(self, tile: Tile) -> Array:
-        if (key := (box_key(tile.sig), type(tile.data))) not in self.plans:
+        if (key := (box_key(tile.sig), backend_of(tile.data))) not in self.plans:
             self.plans[key] = self._plan_for(tile)
         plan = self.plans[key]
         return plan(tile.data) if _is_scipy(tile.data) else by_parts(plan, tile.data)

@@ -37,7 +37,7 @@ def encoded(values: Array, block: int) -> bytes:
         raw = values[start : min(start + block, body)].view(np.uint8).reshape(-1, values.itemsize)
         planes = np.unpackbits(raw, axis=1, bitorder="little").T
         lz4 = imagecodecs.lz4_encode(np.packbits(planes, axis=1, bitorder="little").tobytes())
-        parts += [len(lz4).to_bytes(4), lz4]
+        parts += [len(lz4).to_bytes(4), bytes(lz4)]
     return b"".join([*parts, values[body:].tobytes()])
 
 

@@ -82,7 +82,7 @@ def _follow_lengths(
             if at + 4 > end:
                 return False
             starts[row, block] = origin + at
-            length = 0
+            length = np.int64(0)
             for i in range(4):
                 length = length * 256 + np.int64(stored[at + i])
             at += 4 + length

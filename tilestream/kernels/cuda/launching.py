@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilestream.core.shapes import Array
+from tilestream.core.shapes import Array, DType
 
 WARP, THREADS = 32, 256
 
@@ -44,13 +44,13 @@ class Kernel:
     ) -> None:
         """Start at least `threads` threads. `types` are its `Pixel` and `Result`."""
         if threads:
-            compiled = _compiled(self._file, self._name, *types)
+            compiled = _compiled(self._file, self._name, *map(np.dtype, types))
             grid = (-(-threads // self._block),)
             compiled(grid, (self._block,), tuple(map(_argument, arguments)), shared_mem=shared)
 
 
 @cache
-def _compiled(file: str, name: str, pixel: DTypeLike, result: DTypeLike) -> Any:
+def _compiled(file: str, name: str, pixel: DType, result: DType) -> Any:
     import cupy
 
     return cupy.RawKernel(source(file, pixel, result), name)
