@@ -3,9 +3,11 @@
 import mmap
 import os
 import platform
+import shutil
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,3 +65,20 @@ def describe(sample: Path) -> dict[str, Any]:
         "read_bandwidth": sample.stat().st_size / min(times),
         "versions": {"Python": platform.python_version()} | {p: version(p) for p in packages},
     }
+
+
+def kib_in_use() -> int:
+    """Not the page cache, which the system takes back when it needs to."""
+    total, driver = 0, psutil.Process()
+    for process in (driver, *driver.children(recursive=True)):
+        with suppress(OSError):
+            lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+            fields = map(str.split, lines)
+            total += sum(int(f[1]) for f in fields if f[0] in ("Pss_Anon:", "Pss_Shmem:"))
+    return total
+
+
+def empty(folder: Path) -> None:
+    shutil.rmtree(folder)
+    folder.mkdir()
+    os.sync()  # or freeing the blocks would count towards the next run

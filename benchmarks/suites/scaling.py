@@ -4,13 +4,10 @@ three reductions and sends every tile to a consumer actor."""
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 import tilestream as ts
 from benchmarks import jobs, machine, tools
@@ -87,18 +84,7 @@ def _peak_mib(file: Input, _: None) -> float:
     with tools.engine() as engine:
         job, peak = engine.submit(file.open(), consumers), 0
         while not job.done():
-            peak = max(peak, _kib_in_use())
+            peak = max(peak, machine.kib_in_use())
             time.sleep(0.02)
         job.result()
     return peak / 1024
-
-
-def _kib_in_use() -> int:
-    """Not the page cache, which the system takes back when it needs to."""
-    total, driver = 0, psutil.Process()
-    for process in (driver, *driver.children(recursive=True)):
-        with suppress(OSError):
-            lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
-            fields = map(str.split, lines)
-            total += sum(int(f[1]) for f in fields if f[0] in ("Pss_Anon:", "Pss_Shmem:"))
-    return total

@@ -2,7 +2,6 @@
 has. h5py has one process, since only one can write a file without MPI."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow.parquet
 
 import tilestream as ts
-from benchmarks import jobs, tools
+from benchmarks import jobs, machine, tools
 from benchmarks.cells import Bench, Cell, Entry, Race, no_tool
 from benchmarks.files import Input, Npy
 from benchmarks.hdf5_files import FILTERS, Hdf5
@@ -77,7 +76,7 @@ def _copy(
         sizes.append(sum(each.stat().st_size for each in [path, *path.rglob("*")]))
         return read(path)
 
-    empty = partial(_empty, bench.scratch)
+    empty = partial(machine.empty, bench.scratch)
     return Race(
         name,
         source.scan.nbytes,
@@ -95,12 +94,6 @@ def _copy(
         expected=partial(expected, source.scan),
         check=np.testing.assert_equal,
     )
-
-
-def _empty(folder: Path) -> None:
-    shutil.rmtree(folder)
-    folder.mkdir()
-    os.sync()  # or freeing the blocks would count towards the next run
 
 
 @cache
@@ -126,5 +119,5 @@ def _in_h5py(bench: Bench, source: Npy, codec: str) -> Entry:
             os.fsync(written.fileno())
         return path
 
-    empty = partial(_empty, bench.scratch)
+    empty = partial(machine.empty, bench.scratch)
     return Entry("h5py", no_tool, run, target=2, before=empty, answer=_read_last_row)
