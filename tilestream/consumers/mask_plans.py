@@ -87,7 +87,7 @@ def plan_labelled(count: int, labels: Array, dtype: DType) -> Plan:
     return partial(_run, labelled_sums, 4, (labels.astype(np.uint32), zero), count)
 
 
-def plan_weighted(weights: Array, dtype: DType) -> Plan:
+def plan_weighted(weights: Array, dtype: DType, in_double: bool = False) -> Plan:
     """For any finite weights of (masks, pixels)."""
     nonzero = weights != 0
     if weights.shape[1] < BITS or np.count_nonzero(nonzero) <= _in_blocks(nonzero, 1).sum():
@@ -95,7 +95,7 @@ def plan_weighted(weights: Array, dtype: DType) -> Plan:
         return plan_scattered(len(weights), masks, pixels, weights[nonzero])
     guard = dtype.kind == "f" and not nonzero.all()
     double = cache(partial(_plan_blocks, weights, nonzero, np.float64, 1.0, guard))
-    scale = _single_scale(weights) if np.can_cast(dtype, np.float32) else None
+    scale = _single_scale(weights) if np.can_cast(dtype, np.float32) and not in_double else None
     if scale is None:
         return double()
     single = _plan_blocks(weights, nonzero, np.float32, scale, guard)

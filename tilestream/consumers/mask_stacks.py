@@ -16,9 +16,11 @@ from tilestream.core.shapes import Array, Box, DType, Shape, box_shape
 class DenseStack:
     weights: Array
     """(masks, pixels)"""
+    double: bool = False
+    """Whether sums need float64 throughout."""
 
     def crop(self, shape: Shape, box: Box) -> "Stack":
-        return DenseStack(_crop(self.weights, shape, box))
+        return DenseStack(_crop(self.weights, shape, box), self.double)
 
     def matrix(self) -> Any:
         from scipy.sparse import csr_array
@@ -26,7 +28,7 @@ class DenseStack:
         return csr_array(self.weights, dtype=np.float64)
 
     def plan(self, dtype: DType) -> Plan:
-        return mask_plans.plan_weighted(self.weights, dtype)
+        return mask_plans.plan_weighted(self.weights, dtype, self.double)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,17 @@ class Patch:
     count: Any = 0
     """How many frames went in: one number, or one a pixel."""
 
+    def borrowed(self) -> "Patch":
+        """The same values, which are copied only if they come to be changed."""
+        values = self.values.view()
+        values.flags.writeable = False
+        return Patch(values, self.count)
+
+    def writable(self) -> "Patch":
+        if isinstance(self.values, np.ndarray) and not self.values.flags.writeable:
+            self.values = self.values.copy()
+        return self
+
 
 Patches = dict[BoxKey, Patch]
 
@@ -58,40 +69,40 @@ class PerPixel(Reduction[Patches]):
         if key not in state:
             values = self.empty(box_shape(tile.sig), len(tile))
             state[key] = Patch(array_module(tile.data).asarray(values))
-        self.update(state[key], tile.data)
+        self.update(state[key].writable(), tile.data)
         state[key].count += len(tile)
         return state
 
     def merge(self, a: Patches, b: Patches) -> Patches:
         for key, patch in b.items():
             if key in a:
-                a[key] = Patch(self.combine(a[key], patch), a[key].count + patch.count)
+                a[key] = Patch(self.combine(a[key].writable(), patch), a[key].count + patch.count)
             else:
-                a[key] = Patch(patch.values.copy(), patch.count)  # b may be read-only
+                a[key] = patch.borrowed()
         return a
 
     def finish(self, state: Patches) -> Array:
         with np.errstate(invalid="ignore"):  # where no frame came, 0 / 0 is the answer
             if state.keys() == {box_key(whole(self.sig_shape))}:
-                return self.result(*state.values())
+                return self.result(next(iter(state.values())).writable())
             if not _is_mosaic(state, self.sig_shape):
                 return self.result(self._overlaid(state))
             frame = np.empty(self.sig_shape, self.result(next(iter(state.values()))).dtype)
             for key, patch in state.items():
-                frame[_box(key)] = self.result(patch)
+                frame[box_index(key)] = self.result(patch)
             return frame
 
     def _overlaid(self, state: Patches) -> Patch:
         values = self.empty(self.sig_shape, sum(patch.count for patch in state.values()))
         frame = Patch(values, np.zeros(self.sig_shape, np.int64))
         for key, patch in state.items():
-            box = _box(key)
+            box = box_index(key)
             values[box] = self.combine(Patch(values[box], frame.count[box]), patch)
             frame.count[box] += patch.count
         return frame
 
 
-def _box(key: BoxKey) -> Any:
+def box_index(key: BoxKey) -> Any:
     return (..., *(slice(*bounds) for bounds in key))
 
 
@@ -99,7 +110,7 @@ def _is_mosaic(state: Patches, sig_shape: Shape) -> bool:
     """Whether each pixel is in exactly one patch."""
     covered = np.zeros(sig_shape, bool)
     for key in state:
-        if (part := covered[_box(key)]).any():
+        if (part := covered[box_index(key)]).any():
             return False
         part[...] = True
     return bool(covered.all())

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilestream.consumers.per_pixel import Patch, PerPixel
+from tilestream.consumers.per_pixel import Patch, Patches, PerPixel, box_index
 from tilestream.consumers.pixels import (
     DENSE_OR_SPARSE,
     NARROW_TERMS,
@@ -18,6 +18,7 @@ from tilestream.core.backends import backend_of
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Shape
 from tilestream.kernels import paired
+from tilestream.transforms.correct import Correct
 
 
 class Sum(PerPixel):
@@ -25,6 +26,10 @@ class Sum(PerPixel):
 
     backend = DENSE_OR_SPARSE
     cuda_kernels = True
+    correction: Correct | None = None
+
+    def take_over(self, correction: Correct, raw: DType) -> None:
+        self.correction, self.dtype = correction, raw
 
     def accumulator(self, frames: int) -> DType:
         narrow = self.dtype.itemsize <= 2 and frames <= NARROW_TERMS
@@ -55,6 +60,17 @@ class Sum(PerPixel):
     def result(self, patch: Patch) -> Array:
         return patch.values.astype(wide_dtype(self.dtype))
 
+    def finish(self, state: Patches) -> Array:
+        result = super().finish(state)
+        return self.correction.of_sum(result, self._terms(state)) if self.correction else result
+
+    def _terms(self, state: Patches) -> Any:
+        """How many times each pixel of the result holds the dark."""
+        counts = np.zeros(self.sig_shape)
+        for key, patch in state.items():
+            counts[box_index(key)] += patch.count
+        return counts
+
 
 class Mean(Sum):
     """The mean frame, in float64 or complex128."""
@@ -67,6 +83,9 @@ class Mean(Sum):
 
     def result(self, patch: Patch) -> Array:
         return np.asarray(patch.values / patch.count)
+
+    def _terms(self, state: Patches) -> Any:
+        return 1
 
 
 class Std(PerPixel):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tilestream.consumers.mask_plans import Plan, Plans
-from tilestream.consumers.mask_stacks import Stack, as_stack
-from tilestream.consumers.per_frame import PerFrame
+from tilestream.consumers.mask_stacks import BinaryStack, DenseStack, SparseStack, Stack, as_stack
+from tilestream.consumers.per_frame import PerFrame, Pieces
 from tilestream.consumers.pixels import (
     DENSE_OR_SPARSE,
     NARROW_TERMS,
@@ -24,6 +24,10 @@ from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, Box, DType, Shape, box_key, whole
 from tilestream.core.tile import Tile
 from tilestream.kernels import paired
+from tilestream.transforms.correct import Correct
+
+_MOST_FOLDED = 2**22
+"""Past this many weights, making and sending them in float64 costs more than it saves."""
 
 
 class FrameSum(PerFrame):
@@ -101,6 +105,7 @@ class Masks(MaskSums):
     """
 
     cuda_kernels = True
+    dark_sums: Array | None = None
 
     def __init__(self, masks: Any) -> None:
         self.masks = _as_array(masks)
@@ -112,6 +117,24 @@ class Masks(MaskSums):
         weights = self.masks.reshape(math.prod(self.value_shape), -1)
         self.complex_masks = weights.dtype.kind == "c"
         self.stack = as_stack(_real_over_imaginary(weights) if self.complex_masks else weights)
+
+    def can_take_over(self, raw: DType) -> bool:
+        """Whether folding a correction into the masks is safe, and saves time."""
+        pixels = math.prod(self.sig_shape)
+        return (
+            raw.kind != "f"  # a gain of zero would hide a NaN
+            and not (isinstance(self.stack, SparseStack) or self.complex_masks)
+            and math.prod(self.value_shape) * pixels <= _MOST_FOLDED
+            and np.count_nonzero(self._weights()) <= 4 * pixels
+        )
+
+    def take_over(self, correction: Correct, raw: DType) -> None:
+        weights, self.dark_sums = correction.on_raw(self._weights())
+        # Most of each sum may be the dark's, and float32 would lose the rest.
+        self.stack = DenseStack(weights, double=correction.dark is not None)
+
+    def _weights(self) -> Array:
+        return self.stack.unpack() if isinstance(self.stack, BinaryStack) else self.stack.weights
 
     def __getstate__(self) -> dict[str, Any]:
         """Once it is set up, the readers need only the compact stack."""
@@ -145,6 +168,10 @@ class Masks(MaskSums):
             with np.errstate(invalid="ignore"):
                 sums = real + 1j * imaginary
         return sums.reshape(len(sums), *self.value_shape)
+
+    def finish(self, state: Pieces) -> Any:
+        sums = super().finish(state)
+        return sums if self.dark_sums is None else sums - self.dark_sums.reshape(self.value_shape)
 
 
 def _as_array(masks: Any) -> Any:

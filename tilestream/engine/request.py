@@ -9,6 +9,7 @@ from tilestream.actors.parcel import Parcel
 from tilestream.actors.spec import JobSpec, PackedSink
 from tilestream.actors.surroundings import Surroundings
 from tilestream.consumers.base import Consumer, Reduction, Sink, has_twin
+from tilestream.consumers.deferring import without_correction
 from tilestream.core.backends import accepted_backends, has_cuda_kernels
 from tilestream.core.errors import JobError, user_code
 from tilestream.core.geometry import Forced
@@ -160,8 +161,11 @@ def for_consumers(
     if not keyed:
         raise JobError("The job has no consumers. Give one, such as ts.Sum(), or a dict of them.")
     named = [_set_up(key, sink, dataset, meta) for key, sink in keyed.items()]
+    pipeline = dataset.pipeline
+    if not checkpoint:  # it knows its job by the views
+        pipeline = without_correction(pipeline, [each.sink for each in named])
     return Request(
-        dataset.pipeline,
+        pipeline,
         dataset.forced,
         meta,
         reductions=tuple(each for each in named if isinstance(each.sink, Reduction)),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tilestream.core.backends import array_module, has_cuda_kernels, on_gpu
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Box, DType, Shape, relative
+from tilestream.core.shapes import Array, Box, DType, Shape, relative, whole
 from tilestream.kernels import paired
 from tilestream.transforms.step import Step
 
@@ -130,6 +130,31 @@ class Correct(Tabled):
 
     def runs_on_gpu(self, dtype: DType) -> bool:
         return has_cuda_kernels(dtype)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(
+            np.isfinite(frame).all() for frame in (self.dark, self.gain) if frame is not None
+        )
+
+    def of_sum(self, total: Array, count: Any) -> Array:
+        """The sum of `count` corrected frames, in float64, from that of the raw ones."""
+        _, dark, gain, bad, neighbours = self.make_tables(whole(self.sig_shape))
+        flat = (total.ravel() - dark.astype(np.float64) * np.ravel(count)) * gain
+        good = neighbours >= 0
+        flat[bad] = np.where(good, flat[neighbours], 0).sum(axis=1) / good.sum(axis=1).clip(1)
+        return np.asarray(flat.reshape(self.sig_shape))
+
+    def on_raw(self, weights: Array) -> tuple[Array, Array]:
+        """For (masks, pixels) on corrected frames: those on raw frames, and what to subtract."""
+        _, dark, gain, bad, neighbours = self.make_tables(whole(self.sig_shape))
+        weights, good = weights.astype(np.float64), neighbours >= 0
+        shares = weights[:, bad] / good.sum(axis=1).clip(1)
+        weights[:, bad] = 0
+        for around, counts in zip(neighbours.T, good.T, strict=True):  # one direction at a time
+            weights[:, around[counts]] += shares[:, counts]
+        weights *= gain
+        return weights, (weights * dark).sum(axis=1)
 
     def __str__(self) -> str:
         given = {"dark": self.dark, "gain": self.gain, f"bad_pixels={self.repair}": self.bad}
