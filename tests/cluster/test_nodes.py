@@ -7,6 +7,7 @@ import sys
 import time
 import urllib.request
 from collections import Counter
+from contextlib import ExitStack
 
 import h5py
 import numpy as np
@@ -121,7 +122,10 @@ def test_a_node_that_joins_midway_with_other_disks(nodes, tmp_path):
     engine = nodes.engine
     job = engine.submit(scan(), {"where": Spread(tmp_path / "seen", 3), "sum": ts.Sum()})
     eventually(lambda: len(os.listdir(tmp_path / "seen")) == 2)
-    with nodes.extra(ELSEWHERE, num_cpus=8, memory=2**29) as late:
+    with ts.Engine(workers=3) as crowded, ExitStack() as joined:
+        crowded.plan(scan(), ts.Sum())
+        late = joined.enter_context(nodes.extra(ELSEWHERE, num_cpus=8, memory=2**29))
+        assert late.node_id in crowded.run(scan(), Spread(tmp_path / "moved", 3))
         assert job.result()["where"][late.node_id] > 0
         assert_array_equal(job.result()["sum"], DATA.sum(axis=0))
 
