@@ -97,6 +97,7 @@ def _start(folder, path):
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         RAY_USAGE_STATS_ENABLED="0",
+        RAY_raylet_start_wait_time_s="120",  # on a busy machine
     )
     _nodes = Nodes(Path(folder))
 
