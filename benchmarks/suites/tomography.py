@@ -1,16 +1,15 @@
 """An NXtomo scan of 800x1280 `uint16` frames, with Poisson noise, in one bitshuffle-LZ4 chunk a
 frame. The reslice has four times the size of an ordinary cell and the default budget of 256 MiB.
-Each whole sinogram then gives its maximum over the angles, and its middle column. dask has no
-budget: `rechunk` in threads holds the whole volume, and its `p2p` method goes through files.
-Saved files have one chunk a frame, and are synced to disk. Memory is the rise in the private and
-shared pages of all processes during the job, without the page cache."""
+Each whole sinogram then gives its maximum over the angles, and its middle column. After a map, the
+sinograms cannot come straight from the file. dask runs in threads and holds the whole volume, which
+is faster than `rechunk` in processes or with `p2p`. Saved files have one chunk a frame, and are
+synced to disk. Memory is the rise in the private and shared pages of all processes during the job,
+without the page cache."""
 
-import logging
 import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +32,7 @@ FLOOR = np.float32(1e-7)
 
 def cells(bench: Bench) -> Iterator[Cell]:
     yield from _reslice(TomographyScan(bench.data, 4 * bench.size))
+    yield _exchange(TomographyScan(bench.data, bench.size))
     for compression in ("bitshuffle", None):
         yield _save(TomographyScan(bench.data, bench.size), bench.scratch, compression)
 
@@ -44,7 +44,7 @@ def probe(sinograms: Array) -> Array:
 
 
 class Projections:
-    """An array for dask that opens the file itself, as h5py's cannot go to other processes."""
+    """The frames after the darks and flats, as an array for dask."""
 
     def __init__(self, scan: TomographyScan) -> None:
         self.path, self.shape = scan.path, (scan.count, *scan.sig_shape)
@@ -60,39 +60,23 @@ class Projections:
         return da.from_array(self, (frames, -1, -1), name=False, meta=np.empty((0, 0, 0), "u2"))
 
 
-@contextmanager
-def dask_processes() -> Iterator[Any]:
-    from distributed import Client
-
-    options = {"dashboard_address": None, "silence_logs": logging.ERROR, "memory_limit": 0}
-    with Client(n_workers=CORES, threads_per_worker=1, set_as_default=False, **options) as client:
-        yield client
-
-
-def rechunk(scan: TomographyScan, method: str, frames: int, rows: int, client: Any) -> Array:
-    sinograms = Projections(scan).in_dask(frames).rechunk((-1, rows, -1), method=method)
+def rechunk(scan: TomographyScan, _: None) -> Array:
+    sinograms = Projections(scan).in_dask(32).rechunk((-1, 32, -1), method="tasks")
     probes = sinograms.swapaxes(0, 1).map_blocks(
         probe,
         drop_axis=1,
         chunks=(sinograms.chunks[1], scan.count + scan.sig_shape[1]),
         meta=np.empty((0, 0), "u2"),
     )
-    return np.asarray(probes.compute(scheduler=client or "threads", num_workers=CORES))
+    return np.asarray(probes.compute(scheduler="threads", num_workers=CORES))
 
 
 def _reslice(scan: TomographyScan) -> Iterator[Cell]:
     def run(engine: ts.Engine) -> Any:
         return engine.run(ts.tomo.open(scan.path).reslice(1), ts.MapFrames(probe))
 
-    def expected() -> Array:
-        pool, middle = scan.pool(PROJECTION), scan.sig_shape[1] // 2
-        return np.hstack([pool[np.unique(scan.order)].max(axis=0), pool[scan.order, :, middle].T])
-
     ours = Entry("tilestream", tools.engine, run)
-    peers = [
-        Entry("dask", no_tool, partial(rechunk, scan, "tasks", 32, 32), "threads", target=2),
-        Entry("dask p2p", dask_processes, partial(rechunk, scan, "p2p", 32, 64), target=2),
-    ]
+    peers = [Entry("dask", no_tool, partial(rechunk, scan), "threads", target=2)]
     name = f"Reslice of {format_size(scan.size)}"
     yield Race(
         name,
@@ -101,12 +85,31 @@ def _reslice(scan: TomographyScan) -> Iterator[Cell]:
         peers,
         needs=[scan.make],
         stored_bytes=scan.stored_bytes,
-        expected=expected,
+        expected=partial(_probes, scan),
         check=np.testing.assert_array_equal,
     )
     for entry in (ours, *peers):
         title = f"{name}, peak memory of {entry.name} {entry.setting}".strip()
         yield Figure(title, "MiB", partial(_peak_rise, entry.run), entry.tool, needs=[scan.make])
+
+
+def _exchange(scan: TomographyScan) -> Race:
+    def run(engine: ts.Engine) -> Any:
+        return engine.run(ts.tomo.open(scan.path).map(np.asarray).reslice(1), ts.MapFrames(probe))
+
+    return Race(
+        f"Reslice of {format_size(scan.size)} after a map, through an exchange",
+        scan.nbytes,
+        Entry("tilestream", tools.engine, run),
+        needs=[scan.make],
+        expected=partial(_probes, scan),
+        check=np.testing.assert_array_equal,
+    )
+
+
+def _probes(scan: TomographyScan) -> Array:
+    pool, middle = scan.pool(PROJECTION), scan.sig_shape[1] // 2
+    return np.hstack([pool[np.unique(scan.order)].max(axis=0), pool[scan.order, :, middle].T])
 
 
 def _peak_rise(run: Callable[[Any], Any], handle: Any) -> float:
@@ -131,11 +134,11 @@ def _attenuation(frames: Array, dark: Array, span: Array) -> Array:
     return np.negative(np.log(out, out=out), out=out)
 
 
-def store(scan: TomographyScan, path: Path, compression: str | None, frames: int, _: Any) -> Path:
+def store(scan: TomographyScan, path: Path, compression: str | None, _: None) -> Path:
     with h5py.File(scan.path) as file:
         keys = file[KEYS][()]
         dark, span = _tables(*(file[DATA][np.flatnonzero(keys == kind)] for kind in (DARK, FLAT)))
-    volume = Projections(scan).in_dask(frames)
+    volume = Projections(scan).in_dask(8)
     volume = volume.map_blocks(
         lambda block: _attenuation(block, dark, span), name="normalize", meta=dark[None, :0]
     )
@@ -164,7 +167,7 @@ def _save(scan: TomographyScan, scratch: Path, compression: str | None) -> Race:
         return np.asarray(-np.log((scan.pool(PROJECTION)[scan.order[some]] - dark) / (flat - dark)))
 
     common: dict[str, Any] = {"before": partial(empty, scratch), "answer": read}
-    in_dask = partial(store, scan, path, compression, 8)
+    in_dask = partial(store, scan, path, compression)
     return Race(
         f"Normalise and save, {compression or 'uncompressed'}",
         scan.nbytes,

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 from functools import partial
 
 import dask.array as da
@@ -124,6 +125,20 @@ def test_whole_frames_from_chunks_that_span_them_all_go_through_scratch(tight, t
     np.testing.assert_array_equal(np.concatenate(list(tight.tiles(dataset, ordered=True))), volume)
 
 
+@pytest.mark.parametrize("workers", [1, 2, 4])
+def test_256_mib_are_resliced_under_a_budget_of_64(tmp_path, workers):
+    volume = ts.MemoryDataset(shape=(512, 256, 512)).map(np.negative, dtype="f4")
+    with ts.Engine("inline", workers=workers, memory="64MiB", scratch=tmp_path) as own:
+        tracemalloc.start()
+        try:
+            columns = own.run(volume.reslice(1), ts.MapFrames(lambda sinogram: sinogram[:, 7]))
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    np.testing.assert_array_equal(columns, np.tile(-np.arange(1, 513), (256, 1)))
+    assert peak < workers * 40 * 2**20  # each reader holds a band of 16 MiB and a few blocks
+
+
 def fail(block):
     raise ValueError("no")
 
@@ -169,12 +184,12 @@ def test_scratch_is_removed_when_the_script_is_killed(tmp_path):
 
 
 def test_a_reslice_says_before_starting_what_scratch_it_needs(tmp_path):
-    huge = ts.MemoryDataset(shape=(10**5, 10**5, 10**4)).map(
+    huge = ts.MemoryDataset(shape=(10**4, 10**5, 10**4)).map(
         np.negative, dtype="f4", sig_shape=(10**5, 10**4)
     )
     with (
         ts.Engine("inline", scratch=tmp_path) as own,
-        pytest.raises(ts.JobError, match=r"needs 363\.8 TiB.*has only"),
+        pytest.raises(ts.JobError, match=r"needs 36\.38 TiB.*has only"),
     ):
         own.submit(huge.reslice(1), Collect())
 

@@ -167,7 +167,7 @@ def _extend(out: int, length: int) -> int:
 
 
 @kernel
-def _lz4(block: int, size: int, out: int, table: int, runs_only: bool) -> int:
+def _lz4(block: int, size: int, out: int, table: int, runs_only: bool | np.bool_) -> int:
     """Compress under 64 KiB, and return the address after the last byte written.
 
     `table` may hold positions from earlier blocks, since every candidate is checked.
