@@ -81,7 +81,10 @@ class DaskSource(Source):
         """Whether parts are about as big as their frames, judging by three blocks' tasks."""
         found: list[pickle.PickleBuffer] = []
         blocks = [tuple((len(e) - 2) * half // 2 for e in self.edges) for half in range(3)]
-        tasks = _cull(self.graph, [(self.token, *block) for block in blocks], ())
+        keys = [(self.token, *block) for block in blocks]
+        tasks = _cull(
+            self.graph, [key for key in keys if key in self.graph], ()
+        )  # it may be a part
         try:
             size = len(cloudpickle.dumps(tasks, protocol=5, buffer_callback=found.append))
         except Exception:  # shipping reports it, and an inline engine has no need to pickle
