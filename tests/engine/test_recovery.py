@@ -172,3 +172,11 @@ def test_a_dead_planner_fails_its_jobs_and_the_engine_goes_on(own):
         with pytest.raises(ts.JobError, match="planner died"):
             wait()
     assert sorted(own.run(troubled(), SlowConsumer(0))) == list(range(48))
+
+
+def test_a_planner_that_dies_between_jobs_costs_no_job(own):
+    job = own.submit(ts.MemoryDataset(shape=(4, 2, 2)), ts.Stats())
+    assert job.result().sum == 40
+    os.kill(job.report.planner_pid, signal.SIGKILL)
+    eventually(own._crew._ended.done)
+    assert own.run(ts.MemoryDataset(shape=(4, 2, 2)), ts.Stats()).sum == 40

@@ -52,6 +52,10 @@ class Planner:
         await self._pool.refresh()
         self._background.start(self._watch())
 
+    async def linger(self) -> None:
+        """Never returns, so the call's failure tells of this actor's death."""
+        await asyncio.Event().wait()
+
     async def stop(self) -> None:
         self._pool.close()
 

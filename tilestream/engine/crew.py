@@ -17,7 +17,7 @@ from tilestream.core.errors import JobError, TilestreamWarning
 from tilestream.engine.routing import ASKED_FOR, route_of
 from tilestream.engine.settings import Settings
 from tilestream.planner.devices import Route
-from tilestream.planner.plan import Demand, Plan
+from tilestream.planner.plan import Capacity, Demand, Plan, make_plan
 from tilestream.transforms.pipeline import Pipeline
 
 
@@ -30,6 +30,9 @@ class Crew:
         self._lock = threading.Lock()
         self._idle_hosts: list[Actor] = []
         self._warned: set[str] = set()
+        self._unchanging = runtime.private and not any(node.gpus for node in runtime.nodes())
+        self._capacity: Capacity | None = None
+        """Kept where it is unchanging, so that a plan needs no word with the planner."""
         self._start_planner()
         if settings.device == "gpu":
             offer = self._ask("offer", Route(wanted=True, required=ASKED_FOR))
@@ -38,10 +41,14 @@ class Crew:
                 raise offer.error()
 
     def plan(self, pipeline: Pipeline, demand: Demand, paths: tuple[str, ...]) -> Plan:
+        if self._capacity and not self._ended.done():  # which spares a tenth of a short job
+            return make_plan(pipeline.geometry, demand, self._capacity)
         route = route_of(pipeline, demand, self.settings.device)
         plan: Plan | Failure = self._ask("plan", pipeline.geometry, demand, route, paths)
         if isinstance(plan, Failure):
             raise plan.error()
+        if self._unchanging:
+            self._capacity = plan.capacity
         for warning in sorted(set(plan.warnings) - self._warned):
             self._warned.add(warning)
             warnings.warn(f"{warning} The job runs without it.", TilestreamWarning, stacklevel=2)
@@ -52,7 +59,7 @@ class Crew:
         return node
 
     def _ask(self, method: str, *args: Any, last_try: bool = False) -> Any:
-        """Every job begins with such a question, so this is where a dead planner is replaced."""
+        """A job after a planner's death begins with such a question, so this replaces it."""
         with self._lock:
             planner, started = self.planner, self._started
         try:
@@ -109,6 +116,7 @@ class Crew:
             Planner, runtime, self.settings.workers, node=runtime.this_node()
         )
         self._started = runtime.future(runtime.call(self.planner, "start"))
+        self._ended = runtime.future(runtime.call(self.planner, "linger"))
 
 
 def _amounts(options: Mapping[str, Any]) -> Counter[str]:
