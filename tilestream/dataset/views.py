@@ -158,13 +158,17 @@ class Dataset:
         *,
         dtype: DTypeLike | None = None,
         sig_shape: Sequence[int] | None = None,
+        backend: Literal["numpy", "cupy"] = "numpy",
     ) -> Self:
         """`fn` applied, in the readers, to blocks of whole frames. It returns as many frames.
 
         With a halo, each block also holds up to that many neighbours on each side, which are
         trimmed from the result. Unless both `dtype` and `sig_shape` are given, `fn` runs here
-        once, on one block, to find them.
+        once, on one block, to find them. With `backend="cupy"`, it gets CuPy arrays, and only
+        readers with a GPU take part.
         """
+        if backend not in ("numpy", "cupy"):
+            raise SourceError(f'map has no backend={backend!r}. Use "numpy" or "cupy".')
         if not isinstance(halo, int | np.integer) or halo < 0:
             raise SourceError(f"halo={halo!r} must be a number of frames, 0 or more.")
         if halo and len(self.nav_shape) != 1:
@@ -179,7 +183,7 @@ class Dataset:
             )
         dtype_given = dtype is not None
         if dtype is None or sig_shape is None:
-            sample = call(fn, self.pipeline.sample(2 * halo + 1))
+            sample = call(fn, self.pipeline.sample(2 * halo + 1), backend)
             dtype = sample.dtype if dtype is None else dtype
             sig_shape = sample.shape[1:] if sig_shape is None else sig_shape
         step = Map(
@@ -189,6 +193,7 @@ class Dataset:
             fn=fn,
             input_shape=self.sig_shape,
             dtype_given=dtype_given,
+            backend=backend,
         )
         return self.then(step)
 

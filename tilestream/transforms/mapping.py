@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilestream.core.backends import array_module, convert
 from tilestream.core.errors import JobError, user_code
 from tilestream.core.geometry import Edges
 from tilestream.core.meta import Axis, axis
-from tilestream.core.shapes import Array, Box, Frames, Shape, runs, whole
+from tilestream.core.shapes import Array, Box, DType, Frames, Shape, runs, whole
 from tilestream.core.tile import Tile
 from tilestream.core.tiling import TileFeed, join, rows
 from tilestream.transforms.step import Step
@@ -20,10 +21,11 @@ def describe(fn: BlockFunction) -> str:
     return getattr(fn, "__name__", type(fn).__name__)
 
 
-def call(fn: BlockFunction, block: Array) -> Array:
+def call(fn: BlockFunction, block: Array, backend: str) -> Array:
     """Run `fn` on a copy, since library functions often work in place."""
     with user_code(f"map({describe(fn)})"):
-        result = np.asarray(fn(block.copy()))
+        block = convert(block, block.shape, (backend,))
+        result: Array = array_module(block).asarray(fn(block.copy()))
     if result.ndim < 2 or len(result) != len(block):
         raise JobError(
             f"map({describe(fn)}) turned a block of shape {block.shape} into one of shape "
@@ -37,9 +39,10 @@ class Map(Step):
     fn: BlockFunction
     input_shape: Shape
     dtype_given: bool
+    backend: str
 
     def apply(self, data: Array, box: Box) -> Array:
-        result = call(self.fn, data)
+        result = call(self.fn, data, self.backend)
         if result.shape[1:] != self.sig_shape or not (
             self.dtype_given or np.can_cast(result.dtype, self.dtype)
         ):
@@ -49,7 +52,14 @@ class Map(Step):
                 "give the same; map takes dtype= and sig_shape= to say which."
             )
         # The function may have returned a buffer of its own that it fills again.
-        return np.array(result[:, *box], self.dtype, order="C")
+        return result[:, *box].astype(self.dtype, order="C")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.backend == "cupy"
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        return self.needs_gpu
 
     def input_box(self, box: Box) -> Box:
         return whole(self.input_shape)
@@ -86,5 +96,5 @@ def apply_with_halo(
                 kept = [rows(window, len(window) - (reached - low), len(window))]
             window = join([*kept, *feed.take(high - max(low, reached))])
             reached = high
-            result = step.apply(np.asarray(window), box)
+            result = step.apply(step.input(window), box)
             yield Tile(result[start - low : stop - low], np.arange(start, stop), box)

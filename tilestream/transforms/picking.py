@@ -8,7 +8,7 @@ import numpy as np
 
 from tilestream.core.meta import axis
 from tilestream.core.shapes import Box, Frames
-from tilestream.readers.source import Chunks, Read
+from tilestream.readers.source import Chunks, Packed, Read
 from tilestream.readers.wrapper import Wrapper
 from tilestream.transforms.pipeline import Pipeline, scan_of
 
@@ -21,6 +21,13 @@ class Picked(Wrapper):
 
     def inner_pixels(self, frames: Frames, sig: Box) -> tuple[Frames, Box]:
         return self.stored[frames], sig
+
+    @property
+    def packed_frames(self) -> int:
+        return self.inner.packed_frames
+
+    def packed(self, frames: Frames) -> Packed:
+        return self.inner.packed(self.stored[frames])
 
     @contextmanager
     def reading(self) -> Iterator[Read]:

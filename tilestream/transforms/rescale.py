@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from tilestream.core.backends import has_cuda_kernels
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, DType, Shape
+from tilestream.kernels import paired
 from tilestream.transforms.step import Step
 
 
@@ -38,7 +40,10 @@ class Rescale(Step):
 
         info = np.iinfo(self.dtype)
         factor = (info.max - info.min) / (self.high - self.low) if self.high > self.low else 0.0
-        return rescale_frames(data, self.low, factor, self.dtype)
+        return paired(rescale_frames, data)(data, self.low, factor, self.dtype)
+
+    def runs_on_gpu(self, dtype: DType) -> bool:
+        return has_cuda_kernels(dtype)
 
     def __str__(self) -> str:
         return f"rescale(({self.low!r}, {self.high!r}), {self.dtype})"

@@ -44,7 +44,7 @@ class Kernel:
     ) -> None:
         """Start at least `threads` threads. `types` are its `Pixel` and `Result`."""
         if threads:
-            compiled = _compiled(self._file, self._name, *map(np.dtype, types))
+            compiled = _compiled(self._file, self._name, *(np.dtype(t) for t in types))
             grid = (-(-threads // self._block),)
             compiled(grid, (self._block,), tuple(map(_argument, arguments)), shared_mem=shared)
 
