@@ -11,6 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from tilestream.core.shapes import Array
@@ -20,9 +21,10 @@ _BITSHUFFLE_BLOCK = 8192  # the filter's own default, which GPU decoders count o
 _BLOSC_BLOCK = 16384
 _BLOSC_HEADER = 16
 _BLOSC_LZ4, _BLOSC_UNSPLIT, _BLOSC_BITSHUFFLED, _BLOSC_STORED = 0x20, 0x10, 0x04, 0x02
-_TRIAL_EVERY = 32
-"""The planes of noisy floats are nearly all noise or runs of one byte. Looking for runs alone is
-far faster, so it is used while a trial every so many blocks finds that it compresses as well."""
+_TRIAL_EVERY = 31
+"""The planes of noisy pixels are nearly all noise or runs of one byte. Looking for runs alone is
+far faster, so it is used while a trial every so many blocks finds that it compresses about as well.
+The number is prime, so that trials fall on all parts of a frame."""
 _HASH_BITS = 11
 _SLACK = 256  # vector loads and stores run past the bytes that matter
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -87,11 +89,10 @@ def _spreader(width: int) -> Any:
 
 
 @_instruction
-def _equal_prefix(builder: Any, base: Any, a: Any, b: Any) -> Any:
-    """How many of 64 bytes agree before the first that does not."""
+def _equal_bytes(builder: Any, base: Any, a: Any, b: Any) -> Any:
+    """A bit for each of 64 pairs of bytes, lowest first."""
     x, y = (_get(builder, builder.add(base, at), ir.VectorType(_I8, 64)) for at in (a, b))
-    differ = builder.bitcast(builder.icmp_unsigned("!=", x, y), _I64)
-    return builder.cttz(differ, cgutils.false_bit)
+    return builder.bitcast(builder.icmp_unsigned("==", x, y), _I64)
 
 
 @_instruction
@@ -119,7 +120,7 @@ _load8, _load16, _load32, _load64 = (_loader(ir.IntType(bits)) for bits in (8, 1
 _store8, _store16, _store32 = (_storer(ir.IntType(bits)) for bits in (8, 16, 32))
 _store32_big = _storer(_I32, big_endian=True)
 _unzip64, _unzip16 = _unzipper(64), _unzipper(16)
-_spread32, _spread8 = _spreader(32), _spreader(8)
+_spread64, _spread8 = _spreader(64), _spreader(8)
 
 
 @kernel
@@ -149,10 +150,11 @@ def _shuffle(source: int, count: int, itemsize: int, target: int, spare: int) ->
         if _all_zero(source + start, count):  # as the high bytes of counts mostly are
             _fill(target + start, 0, count)
             continue
-        for i in range(0, stride - 3, 4):
+        for i in range(0, stride - 7, 8):
             _prefetch(following, 16 * i, 0)
-            _spread32(source + start + 8 * i, target + start + i, stride)
-        for i in range(stride & ~3, stride):
+            _prefetch(following, 16 * i + 64, 0)
+            _spread64(source + start + 8 * i, target + start + i, stride)
+        for i in range(stride & ~7, stride):
             _spread8(source + start + 8 * i, target + start + i, stride)
 
 
@@ -177,10 +179,12 @@ def _lz4(block: int, size: int, out: int, table: int, runs_only: bool | np.bool_
     while at <= size - 14:
         word = _load64(block, at, 0)
         if runs_only:
-            if (word != _load64(block, at + 1, 0)) | (word != _load64(block, at + 6, 0)):
-                at += 16
+            runs = _equal_bytes(block, at, at - 1)
+            runs &= runs >> 1
+            runs &= (runs >> 2) & (2**60 - 1)  # where four bytes each repeat the one before
+            at, distance = at + trailing_zeros(runs | 2**60), 1
+            if not runs or at > size - 14:
                 continue
-            at, distance = at + 1, 1
         elif word & 0xFFFFFFFFFF00 == 0:  # a byte and then zeros: the run repeats its first one
             at, distance = at + 2, 1
         else:
@@ -195,7 +199,7 @@ def _lz4(block: int, size: int, out: int, table: int, runs_only: bool | np.bool_
             distance = at - match
         stop = at + 4
         while True:
-            agreed = _equal_prefix(block, stop, stop - distance)
+            agreed = trailing_zeros(~_equal_bytes(block, stop, stop - distance))
             if agreed < 64 or stop >= size:
                 break
             stop += 64
@@ -221,22 +225,31 @@ def _lz4(block: int, size: int, out: int, table: int, runs_only: bool | np.bool_
 
 
 @kernel
+def _pack(
+    block: int, size: int, out: int, table: int, index: int, runs_only: Any
+) -> tuple[int, Any]:
+    """`_lz4` for block `index` of a chunk. Also gives `runs_only` for the next."""
+    if index % _TRIAL_EVERY:
+        return _lz4(block, size, out, table, runs_only), runs_only
+    quick = _lz4(block, size, out, table, np.bool_(True))
+    end = _lz4(block, size, out, table, np.bool_(False))
+    return end, quick - end < (end - out) // 16 + 4
+
+
+@kernel
 def _bitshuffle_chunk(source: int, size: int, itemsize: int, out: int, work: int) -> int:
     planes, spare, table = work, work + _BLOSC_BLOCK, work + 3 * _BLOSC_BLOCK
     _store32_big(out, 0, size >> 32)
     _store32_big(out, 4, size)
     _store32_big(out, 8, _BITSHUFFLE_BLOCK)
     out += 12
-    shuffled, runs_only = size - size % (8 * itemsize), False
+    shuffled, runs_only = size - size % (8 * itemsize), np.bool_(False)
     for start in range(0, shuffled, _BITSHUFFLE_BLOCK):
         length = min(_BITSHUFFLE_BLOCK, shuffled - start)
         _shuffle(source + start, length // itemsize, itemsize, planes, spare)
-        if start % (_TRIAL_EVERY * _BITSHUFFLE_BLOCK):
-            end = _lz4(planes, length, out + 4, table, runs_only)
-        else:
-            quick = _lz4(planes, length, out + 4, table, np.bool_(True))
-            end = _lz4(planes, length, out + 4, table, np.bool_(False))
-            runs_only = end - out > length // 2 and quick - end < length // 64
+        end, runs_only = _pack(
+            planes, length, out + 4, table, start // _BITSHUFFLE_BLOCK, runs_only
+        )
         _store32_big(out, 0, end - out - 4)
         out = end
     _copy(out, source + shuffled, size - shuffled)
@@ -247,7 +260,7 @@ def _bitshuffle_chunk(source: int, size: int, itemsize: int, out: int, work: int
 def _blosc_chunk(source: int, size: int, itemsize: int, header: int, work: int) -> int:
     planes, spare, table = work, work + _BLOSC_BLOCK, work + 3 * _BLOSC_BLOCK
     blocks = -(-size // _BLOSC_BLOCK)
-    out = header + _BLOSC_HEADER + 4 * blocks
+    out, runs_only = header + _BLOSC_HEADER + 4 * blocks, np.bool_(False)
     for index in range(blocks):
         start = index * _BLOSC_BLOCK
         length = min(_BLOSC_BLOCK, size - start)
@@ -255,7 +268,8 @@ def _blosc_chunk(source: int, size: int, itemsize: int, header: int, work: int) 
             _copy(planes, source + start, length)
         else:
             _shuffle(source + start, length // itemsize, itemsize, planes, spare)
-        stored = _lz4(planes, length, out + 4, table, np.bool_(False)) - out - 4
+        end, runs_only = _pack(planes, length, out + 4, table, index, runs_only)
+        stored = end - out - 4
         if stored >= length:  # a block of full length is taken to be uncompressed
             stored = length
             _copy(out + 4, planes, length)
