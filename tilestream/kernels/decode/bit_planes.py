@@ -9,35 +9,40 @@ from numba.core import cgutils
 from tilestream.kernels.decode.byte_planes import weave
 from tilestream.kernels.decode.memory import I8, I64, Emitter, operation
 from tilestream.kernels.decode.stage import Bytes, helper
+from tilestream.kernels.vectors import WIDE
 
-_WORDS, _BYTES = ir.VectorType(I64, 4), ir.VectorType(I8, 32)
+_WIDTH = 64 if WIDE else 32
+_STEP = 8 * _WIDTH
+_WORDS, _BYTES = ir.VectorType(I64, _WIDTH // 8), ir.VectorType(I8, _WIDTH)
 
 
 def _zip(emit: Emitter, first: Any, second: Any, width: int, half: int) -> Any:
     """Alternate groups of `width` bytes from one half of each 16-byte lane: one instruction."""
     lanes = [
         side + lane + 8 * half + group + index
-        for lane in (0, 16)
+        for lane in range(0, _WIDTH, 16)
         for group in range(0, 8, width)
-        for side in (0, 32)
+        for side in (0, _WIDTH)
         for index in range(width)
     ]
     return emit.pick(first, second, lanes)
 
 
 def _transpose(size: int, emit: Emitter, dst: Any, src: Any, start: Any, count: Any) -> None:
-    """Turn eight bit planes into elements of `size` bytes at the same place, 256 at a time."""
+    """Turn eight bit planes into elements of `size` bytes at the same place, `_STEP` at a time."""
     build = emit.builder
     stride = build.lshr(count, I64(3))
-    with cgutils.for_range(build, build.lshr(build.add(count, I64(255)), I64(8))) as loop:
-        at = build.add(start, build.shl(loop.index, I64(5)))
+    with cgutils.for_range(build, build.udiv(build.add(count, I64(_STEP - 1)), I64(_STEP))) as loop:
+        at = build.add(start, build.mul(loop.index, I64(_WIDTH)))
         rows = [
-            build.bitcast(emit.load(src, build.add(at, build.mul(stride, I64(bit))), 32), _WORDS)
+            build.bitcast(
+                emit.load(src, build.add(at, build.mul(stride, I64(bit))), _WIDTH), _WORDS
+            )
             for bit in range(8)
         ]
-        # Transpose 32 matrices of 8x8 bits at once, by swapping ever larger squares.
+        # Transpose many matrices of 8x8 bits at once, by swapping ever larger squares.
         for step, pattern in ((1, 0x55), (2, 0x33), (4, 0x0F)):
-            shift, mask = _WORDS([step] * 4), _WORDS([pattern * 0x0101010101010101] * 4)
+            shift, mask = (_WORDS([n] * _WORDS.count) for n in (step, pattern * 0x0101010101010101))
             for low in (row for row in range(8) if not row & step):
                 swap = build.and_(build.xor(build.lshr(rows[low], shift), rows[low + step]), mask)
                 rows[low + step] = build.xor(rows[low + step], swap)
@@ -53,10 +58,10 @@ def _transpose(size: int, emit: Emitter, dst: Any, src: Any, start: Any, count: 
                 ]
                 for left, right in zip(runs[::2], runs[1::2], strict=True)
             ]
-        to = build.add(start, build.mul(loop.index, I64(256 * size)))
+        to = build.add(start, build.mul(loop.index, I64(_STEP * size)))
         for pair in range(0, 8, 2):
-            for lane in (0, 16):
-                lanes = [side + lane + index for side in (0, 32) for index in range(16)]
+            for lane in range(0, _WIDTH, 16):
+                lanes = [side + lane + index for side in (0, _WIDTH) for index in range(16)]
                 joined = emit.pick(runs[0][pair], runs[0][pair + 1], lanes)
                 if size > 1:
                     joined = build.zext(joined, ir.VectorType(ir.IntType(8 * size), 32))
@@ -71,9 +76,9 @@ def _any_bit(emit: Emitter, src: Any, at: Any) -> Any:
     """Whether one of 128 bytes is not zero."""
     build = emit.builder
     merged = _BYTES(None)
-    for offset in range(0, 128, 32):
-        merged = build.or_(merged, emit.load(src, build.add(at, I64(offset)), 32))
-    whole = ir.IntType(256)
+    for offset in range(0, 128, _WIDTH):
+        merged = build.or_(merged, emit.load(src, build.add(at, I64(offset)), _WIDTH))
+    whole = ir.IntType(_STEP)
     return build.zext(build.icmp_unsigned("!=", build.bitcast(merged, whole), whole(0)), I64)
 
 
@@ -84,7 +89,7 @@ def unshuffle_bits(dst: Bytes, planes: Bytes, spare: Bytes, count: int, size: in
     `planes` and `spare` must each have `SLACK` bytes beyond the elements.
     """
     used = size
-    if (size == 2 or size == 4) and count & 255 == 0:
+    if (size == 2 or size == 4) and count & (_STEP - 1) == 0:
         # Counting detectors leave the high planes empty.
         top = count * size
         while top > count and not _any_bit(planes, top - 128):
