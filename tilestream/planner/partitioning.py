@@ -151,9 +151,10 @@ def _cut_in_bands(
 ) -> Cut:
     spans = [compact(frames[piece]) for piece in pieces(len(frames), group, cuts, group)]
     count = max(round(limits.partition * len(boxes) / (group * frame_bytes)), 1)
+    depth = max(count // len(boxes), 1)
     partitions = [
-        Partition(tuple(Region(span, box) for box in boxes[start : start + count]))
-        for span in spans
+        Partition(tuple(Region(span, box) for span in some for box in boxes[start : start + count]))
+        for some in (spans[first : first + depth] for first in range(0, len(spans), depth))
         for start in range(0, len(boxes), count)
     ]
     reason = (
