@@ -3,9 +3,10 @@
 from typing import Any
 
 from tilestream.core.errors import import_extra
+from tilestream.core.sizes import MiB
 from tilestream.dataset.views import Dataset
 from tilestream.engine.default import default_engine
-from tilestream.planner.plan import DEFAULT_MEMORY
+from tilestream.planner.plan import DEFAULT_MEMORY, MESSAGE_BYTES
 
 
 def to_ray(dataset: Dataset) -> Any:
@@ -14,4 +15,8 @@ def to_ray(dataset: Dataset) -> Any:
 
     # Left to itself, Ray Data would start a stock Ray, which is open to the network.
     memory = default_engine().settings.memory or DEFAULT_MEMORY
-    return ray_data.read_datasource(PipelineDatasource(dataset.pipeline, memory))
+    source = PipelineDatasource(dataset.pipeline, memory)
+    # By default it asks for 200 blocks or more, and each costs as much as copying tens of MiB.
+    nbytes = source.estimate_inmemory_data_size()
+    blocks = max(nbytes // MESSAGE_BYTES, min(nbytes // MiB, 16), 1)
+    return ray_data.read_datasource(source, override_num_blocks=blocks)
