@@ -60,7 +60,7 @@ class Race:
     ceiling: Entry | None = None
     """The least work that the job could be, such as reading its bytes."""
     needs: Sequence[Callable[[], object]] = ()
-    """Each makes an input, unless it is already there."""
+    """Each makes an input, unless it is already there, and may give its path."""
     stored_bytes: Callable[[], int] | None = None
     expected: Callable[[], Any] | None = None
     """The right answer, found independently. It must agree with ours, as each peer's must."""

@@ -23,6 +23,7 @@ class Input(ABC):
     label: ClassVar[str]
     libertem_format: ClassVar[str | None] = None
     """None where LiberTEM cannot open it."""
+    libertem_executors: ClassVar[tuple[str, ...]] = ("pipelined", "threads", "dask")
 
     @property
     def path(self) -> Path:
@@ -89,6 +90,7 @@ class InMemory(Npy):
     """A dask array of blocks in this process's memory."""
 
     label = "dask array in memory"
+    libertem_executors = ("threads",)  # the others send the whole array with every task
 
     @cached_property
     def blocks(self) -> Any:

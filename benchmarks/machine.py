@@ -41,6 +41,27 @@ def read_through(path: Path) -> None:
         on_all_cores(read, path.stat().st_size // step)
 
 
+def read_in_order(path: Path) -> None:
+    """Each core reads its share of a file from start to end, through the page cache."""
+    step = 4 * 2**20
+
+    def read(blocks: range) -> None:
+        with path.open("rb", buffering=0) as file:
+            file.seek(blocks.start * step)
+            buffer = bytearray(step)
+            for _ in blocks:
+                file.readinto(buffer)
+
+    on_all_cores(read, -(-path.stat().st_size // step))
+
+
+def reload(path: Path) -> None:
+    """Linux caches a file in pieces whose size depends on how it was first touched, and small ones
+    halve every tool's speed. This leaves it as reading does."""
+    evict(path)
+    read_in_order(path)
+
+
 def evict(path: Path) -> None:
     """Drop a file from the page cache."""
     with path.open("rb") as file:

@@ -44,8 +44,8 @@ def in_libertem(job: Job, file: Input, target: float) -> Sequence[Entry]:
     if not (file.libertem_format and (run := job.libertem)):
         return []
     return [
-        Entry("LiberTEM", tool, lambda ctx: run(ctx, file.in_libertem(ctx)), executor, target)
-        for executor, tool in tools.LIBERTEM.items()
+        Entry("LiberTEM", tools.libertem(name), lambda c: run(c, file.in_libertem(c)), name, target)
+        for name in file.libertem_executors
     ]
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import tilestream as ts
@@ -34,6 +34,6 @@ def _libertem(executor: str) -> Iterator[Any]:
         yield context
 
 
-LIBERTEM: dict[str, Tool] = {
-    executor: partial(_libertem, executor) for executor in ("pipelined", "threads", "dask")
-}
+@cache
+def libertem(executor: str) -> Tool:
+    return partial(_libertem, executor)

@@ -1,6 +1,6 @@
 """Other sizes, fewer workers, and files that are not in the page cache. Peak memory is the private
-and shared memory of the driver and all of Ray, sampled through a job on a fresh engine that runs
-three reductions and sends every tile to a consumer actor."""
+and shared memory that a fresh engine and all of its Ray add, sampled through a job that runs three
+reductions and sends every tile to a consumer actor."""
 
 import time
 from collections.abc import Iterator
@@ -38,13 +38,18 @@ def cells(bench: Bench) -> Iterator[Cell]:
     )
     yield replace(cell, peers=[ten_jobs], ceiling=None, needs=[large.make, usual.make])
 
+    full = replace(ours(jobs.SUM, large), name="the full pass", target=5, answer=lambda _: None)
+    cell = race(jobs.SUM_OF_TENTH, large, full, remark=f", {format_size(large.scan.nbytes)}")
+    yield replace(cell, nbytes=large.scan.nbytes // 10, ceiling=None, stored_bytes=None)
+
     alone = replace(tenth, name="one worker", tool=one_worker, target=0.9 * machine.CORES)
     yield race(jobs.SUM, usual, alone, libertem=None, remark=f", {machine.CORES} workers")
 
     for file in (Npy(bench.data, scan), usual):
         evict = partial(machine.evict, file.path)
         cell = race(jobs.SUM, file, libertem=None, remark=", cold")
-        disk = Entry("the disk", no_tool, partial(_read_cold, file.path), target=0.85, before=evict)
+        read = partial(_read_cold, file.path)
+        disk = Entry("the disk", no_tool, read, target=0.85, before=evict)
         yield replace(cell, ours=replace(cell.ours, before=evict), ceiling=disk)
 
     for file in (usual, large):
@@ -64,27 +69,18 @@ def one_worker() -> ts.Engine:
 
 
 def _read_cold(path: Path, _: None) -> None:
-    """In order, into the page cache, on all cores."""
-    step = 4 * 2**20
-
-    def read(blocks: range) -> None:
-        with path.open("rb", buffering=0) as file:
-            file.seek(blocks.start * step)
-            buffer = bytearray(step)
-            for _ in blocks:
-                file.readinto(buffer)
-
-    machine.on_all_cores(read, -(-path.stat().st_size // step))
+    machine.read_in_order(path)
 
 
 @cache
 def _peak_mib(file: Input, _: None) -> float:
     rings = ts.Masks(jobs.rings(file.scan.sig_shape))
     consumers: Any = {"sum": ts.Sum(), "std": ts.Std(), "rings": rings, "tiles": Looker()}
+    before = machine.kib_in_use()
     with tools.engine() as engine:
         job, peak = engine.submit(file.open(), consumers), 0
         while not job.done():
             peak = max(peak, machine.kib_in_use())
             time.sleep(0.02)
         job.result()
-    return peak / 1024
+    return (peak - before) / 1024

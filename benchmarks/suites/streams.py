@@ -17,10 +17,10 @@ from benchmarks.cells import Bench, Cell, Entry, Race
 from benchmarks.files import Npy
 from benchmarks.hdf5_files import Hdf5
 from benchmarks.machine import CORES
-from benchmarks.races import in_dask, ours, race
+from benchmarks.races import in_dask, race
 from benchmarks.scans import Array, Scan
 
-ITEM_MIB = (8, 32, 64)
+ITEM_MIB = (32, 64, 128)
 
 
 def cells(bench: Bench) -> Iterator[Cell]:
@@ -76,13 +76,6 @@ def cells(bench: Bench) -> Iterator[Cell]:
     separate = Entry("five passes", tools.engine, partial(_five_passes, packed), target=2)
     five = jobs.Job("Five analyses in one pass", lambda engine, data: engine.run(data, _five(data)))
     yield replace(race(five, packed, separate), check=_same_analyses)
-    full = replace(ours(jobs.SUM, packed), name="the full pass", target=5, answer=lambda _: None)
-    yield replace(
-        race(jobs.SUM_OF_TENTH, packed, full),
-        nbytes=scan.nbytes // 10,
-        ceiling=None,
-        stored_bytes=None,
-    )
 
 
 def bare_ray() -> ts.Engine:
