@@ -99,6 +99,8 @@ with ts.Engine("inline") as engine:
     assert not [name for name in sys.modules if name.endswith(("kernels.cuda", "tilestream.gpu"))]
     with pytest.raises(ts.TilestreamError, match=r'pip install ".\\[gpu\\]"'):
         next(engine.tiles(scan, backend="cupy"))
+    with pytest.raises(ts.JobError, match='has backend="cupy", but there is no usable GPU'):
+        engine.run(scan.map(abs, dtype=float, sig_shape=(3, 4), backend="cupy"), ts.Sum())
 with pytest.raises(ts.TilestreamError, match="no usable GPU. Ray knows of none"):
     ts.Engine("inline", device="gpu")
 """

@@ -41,9 +41,10 @@ class Crew:
                 raise offer.error()
 
     def plan(self, pipeline: Pipeline, demand: Demand, paths: tuple[str, ...]) -> Plan:
-        if self._capacity and not self._ended.done():  # which spares a tenth of a short job
-            return make_plan(pipeline.geometry, demand, self._capacity)
         route = route_of(pipeline, demand, self.settings.device)
+        # Not asking spares a tenth of a short job. One that needs a GPU asks, to be refused.
+        if self._capacity and not route.required and not self._ended.done():
+            return make_plan(pipeline.geometry, demand, self._capacity)
         plan: Plan | Failure = self._ask("plan", pipeline.geometry, demand, route, paths)
         if isinstance(plan, Failure):
             raise plan.error()
