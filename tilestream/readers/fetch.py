@@ -44,10 +44,12 @@ class _Mapping:
         self._unmap(*self._pages)
 
 
-def _in_small_pieces(window: Array) -> bool:
+def _in_single_pages(window: Array) -> bool:
+    """Then a fault maps 64 KiB, so that even neighbouring probes each take one."""
+    probes = (np.arange(4)[:, None] * MiB + np.arange(4) * 64 * KiB).ravel()
     before = resource.getrusage(_THIS_THREAD).ru_minflt
-    window[: 2 * HUGE_PAGE : 256 * KiB].max()  # 16 faults at worst, and 2 at best
-    return resource.getrusage(_THIS_THREAD).ru_minflt - before > 6
+    window.take(probes, mode="clip")
+    return resource.getrusage(_THIS_THREAD).ru_minflt - before > 0.8 * len(probes)
 
 
 class Fetcher:
@@ -82,7 +84,7 @@ class Fetcher:
         """Such bytes as a view of the file, or None where copying them is faster.
 
         Mapping wins where the page cache holds the file in big pieces, and loses where it holds
-        small ones. One file can have both, so a few page faults tell which, for each window.
+        single pages. One file can have both, so a few page faults tell which, for each window.
         """
         if stop - start < MAP_FROM:
             return None
@@ -91,7 +93,7 @@ class Fetcher:
             first = start - start % HUGE_PAGE
             self._window, self._span = None, range(first, min(max(stop, first + WINDOW), file.size))
             window = self._map(first, self._span.stop, huge=True)
-            if window is not None and not _in_small_pieces(window):
+            if window is not None and not _in_single_pages(window):
                 self._window = window
         if self._window is None:
             return None
