@@ -38,7 +38,7 @@ def cells(bench: Bench) -> Iterator[Cell]:
         expected=jobs.SPARSIFY.expected,
     )
     yield Race(
-        "Sum after reslice, through scratch",
+        "Sum after reslice, which needs no exchange",
         npy.scan.nbytes,
         Entry(
             "tilestream",
