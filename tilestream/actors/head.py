@@ -9,9 +9,11 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from typing import Any
 
 import psutil
+from ray._private.log_monitor import LogMonitor, is_proc_alive
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import get_num_cpus
@@ -34,6 +36,13 @@ _CONFIG: dict[str, Any] = {
 class QuietNode(Node):
     def start_api_server(self, *args: Any, **options: Any) -> None:
         """Leave it out: it asks cloud metadata services where it runs, whatever the settings."""
+
+    def start_log_monitor(self) -> None:
+        """It passes on what workers print. As a thread, it saves importing Ray once more."""
+        monitor = LogMonitor(
+            self.node_ip_address, self.get_logs_dir_path(), self.get_gcs_client(), is_proc_alive
+        )
+        threading.Thread(target=monitor.run, daemon=True).start()
 
 
 def usable_cpus() -> int:

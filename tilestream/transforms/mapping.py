@@ -21,11 +21,11 @@ def describe(fn: BlockFunction) -> str:
     return getattr(fn, "__name__", type(fn).__name__)
 
 
-def call(fn: BlockFunction, block: Array, backend: str) -> Array:
+def call(fn: BlockFunction, block: Array, backend: str, is_copy: bool = False) -> Array:
     """Run `fn` on a copy, since library functions often work in place."""
     with user_code(f"map({describe(fn)})"):
         block = convert(block, block.shape, (backend,))
-        result: Array = array_module(block).asarray(fn(block.copy()))
+        result: Array = array_module(block).asarray(fn(block if is_copy else block.copy()))
     if result.ndim < 2 or len(result) != len(block):
         raise JobError(
             f"map({describe(fn)}) turned a block of shape {block.shape} into one of shape "
@@ -42,7 +42,10 @@ class Map(Step):
     backend: str
 
     def apply(self, data: Array, box: Box) -> Array:
-        result = call(self.fn, data, self.backend)
+        return self.trimmed(data, slice(None), box, is_copy=False)
+
+    def trimmed(self, data: Array, frames: slice, box: Box, is_copy: bool) -> Array:
+        result = call(self.fn, data, self.backend, is_copy)
         if result.shape[1:] != self.sig_shape or not (
             self.dtype_given or np.can_cast(result.dtype, self.dtype)
         ):
@@ -52,7 +55,7 @@ class Map(Step):
                 "give the same; map takes dtype= and sig_shape= to say which."
             )
         # The function may have returned a buffer of its own that it fills again.
-        return result[:, *box].astype(self.dtype, order="C")
+        return result[frames, *box].astype(self.dtype, order="C")
 
     @property
     def needs_gpu(self) -> bool:
@@ -81,20 +84,21 @@ def with_neighbours(frames: Frames, halo: int, count: int) -> Frames:
 
 
 def apply_with_halo(
-    step: Step, blocks: Iterator[Tile], frames: Frames, box: Box, count: int, block_frames: int
+    step: Map, blocks: Iterator[Tile], frames: Frames, box: Box, count: int, block_frames: int
 ) -> Iterator[Tile]:
     """Slide over `blocks`, which hold `with_neighbours(frames)`, taking each frame only once."""
     feed = TileFeed(blocks)
-    window: Tile | None = None
-    reached = 0
+    parts: list[Tile] = []  # kept instead of their join, which the function may then change
     for first, last in runs(frames):
         for start in range(first, last, block_frames):
             stop = min(start + block_frames, last)
             low, high = max(start - step.halo, 0), min(stop + step.halo, count)
-            kept = []
-            if window is not None and low < reached:
-                kept = [rows(window, len(window) - (reached - low), len(window))]
-            window = join([*kept, *feed.take(high - max(low, reached))])
-            reached = high
-            result = step.apply(step.input(window), box)
-            yield Tile(result[start - low : stop - low], np.arange(start, stop), box)
+            parts = [
+                rows(part, int(part.frames.searchsorted(low)), len(part))
+                for part in parts
+                if part.frames[-1] >= low
+            ]
+            parts += feed.take(high - low - sum(map(len, parts)))
+            own = slice(start - low, stop - low)
+            result = step.trimmed(step.input(join(parts)), own, box, is_copy=len(parts) > 1)
+            yield Tile(result, np.arange(start, stop), box)

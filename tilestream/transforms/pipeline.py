@@ -129,7 +129,7 @@ class Pipeline:
         stored, *outputs = self._inputs(region)
         blocks = self._decode(read, stored, block_frames)
         for step, output in zip(self.steps, outputs, strict=True):
-            if step.halo:
+            if isinstance(step, Map) and step.halo:
                 frames, count = as_array(output.frames), len(self.scan.span)
                 blocks = apply_with_halo(step, blocks, frames, output.sig, count, block_frames)
             else:
