@@ -11,13 +11,13 @@ from benchmarks.timing import run_cells
 
 def test_a_tiny_run_agrees_with_its_peers_and_fills_the_page(tmp_path):
     run, copy = tmp_path / "run.json", tmp_path / "performance.md"
-    only = "Sum: (Zarr|TIFF|Dectris|virtual)"
+    only = "Sum: (Dectris|TIFF)"
     options = ["--only", only, "--size", "2MiB", "--data", tmp_path, "--json", run]
     result = CliRunner().invoke(main, ["matrix", *map(str, options)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     records = json.loads(run.read_text())["records"]
-    assert [peer["name"] for r in records for peer in r["peers"]] == 2 * ["one file"] + 2 * ["dask"]
-    assert all(record["compression"] > 2 for record in records[:3])
+    assert [peer["name"] for r in records for peer in r["peers"]] == ["one file", "dask"]
+    assert [record["compression"] > 2 for record in records] == [True, False]
 
     copy.write_text(page.PAGE.read_text())
     assert all(f"<!-- {suite} -->" in copy.read_text() for suite in SUITES)

@@ -125,7 +125,7 @@ class Masks(MaskSums):
             raw.kind != "f"  # a gain of zero would hide a NaN
             and not (isinstance(self.stack, SparseStack) or self.complex_masks)
             and math.prod(self.value_shape) * pixels <= _MOST_FOLDED
-            and np.count_nonzero(self._weights()) <= 4 * pixels
+            and int(np.count_nonzero(self._weights())) <= 4 * pixels
         )
 
     def take_over(self, correction: Correct, raw: DType) -> None:
