@@ -1,5 +1,6 @@
 """Shapes, frame indices and parts of a frame."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,3 +45,28 @@ def runs(frames: Frames) -> list[tuple[int, int]]:
     starts = [frames[0].item(), *frames[breaks + 1].tolist()]
     stops = [*(frames[breaks] + 1).tolist(), frames[-1].item() + 1]
     return list(zip(starts, stops, strict=True))
+
+
+def overlap(first: Box, second: Box) -> Box | None:
+    shared = tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop))
+        for a, b in zip(first, second, strict=True)
+    )
+    return shared if all(part.start < part.stop for part in shared) else None
+
+
+def grid_shape(shape: Shape, chunk: Shape) -> Shape:
+    """How many chunks lie along each axis."""
+    return tuple(-(-length // step) for length, step in zip(shape, chunk, strict=True))
+
+
+def c_strides(shape: Shape, itemsize: int = 1) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
+
+
+def outer_sum(terms: list[Array]) -> Array:
+    """The sum of one term from each array, for every choice, in C order."""
+    total = np.zeros(1, np.int64)
+    for term in terms:
+        total = (total[:, None] + term).ravel()
+    return total

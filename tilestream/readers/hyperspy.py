@@ -9,19 +9,6 @@ import numpy as np
 from tilestream.core.meta import axis
 
 
-def signal_keys(root: Any) -> list[str]:
-    """The key of each signal's array under an h5py or Zarr group. Empty for other files."""
-    experiments = root.get("Experiments")
-    if not hasattr(experiments, "keys"):
-        return []
-    names = sorted(experiments.keys())
-    return [f"Experiments/{name}/data" for name in names if is_signal(experiments.get(name))]
-
-
-def is_signal(group: Any) -> bool:
-    return hasattr(group, "keys") and "data" in group and "axis-0" in group
-
-
 def describe_signal(group: Any, ndim: int) -> tuple[int | None, dict[str, Any]]:
     """The `sig_dims`, where it is stated, and `metadata` of the array `group["data"]`."""
     stored = [group.get(f"axis-{index}") for index in range(ndim)]

@@ -20,6 +20,8 @@ from tilestream.core.shapes import (
     Shape,
     box_key,
     box_shape,
+    c_strides,
+    outer_sum,
     relative,
     whole,
 )
@@ -173,11 +175,9 @@ def _rows(sig_shape: Shape, key: BoxKey, itemsize: int) -> tuple[int, Array, int
     sig = tuple(slice(*bounds) for bounds in key)
     cut = [axis for axis, part in enumerate(whole(sig_shape)) if part != sig[axis]]
     inner = cut[-1] if cut else 0
-    steps = [math.prod(sig_shape[axis + 1 :]) * itemsize for axis in range(len(sig_shape))]
+    steps = c_strides(sig_shape, itemsize)
     lengths = box_shape(sig)
-    rows = np.zeros(1, np.int64)
-    for length, step in zip(lengths[:inner], steps, strict=False):
-        rows = (rows[:, None] + np.arange(length) * step).ravel()
+    rows = outer_sum([np.arange(lengths[axis]) * steps[axis] for axis in range(inner)])
     start = sum(part.start * step for part, step in zip(sig, steps, strict=True))
     return int(start), rows, int(lengths[inner] * steps[inner])
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tilestream.core.shapes import Array, Box, Frames, box_shape, relative, runs
+from tilestream.core.shapes import Array, Box, Frames, box_shape, overlap, relative, runs
 from tilestream.readers.array import ArrayPart
 from tilestream.readers.fetch import Fetcher
 from tilestream.readers.files import Stamp
@@ -68,11 +68,7 @@ class Staged(Source):
             rows = self.shelves.row_of[frames[places]]
             stretches = list(_stretches(places, rows))
             for piece in self.shelves.pieces[shelf]:
-                common = tuple(
-                    slice(max(a.start, b.start), min(a.stop, b.stop))
-                    for a, b in zip(piece.sig, sig, strict=True)
-                )
-                if min(box_shape(common)) > 0:
+                if common := overlap(piece.sig, sig):
                     target, origin = relative(common, sig), relative(common, piece.sig)
                     for place, start, stop in stretches:
                         data[place, *target] = self._rows(fetcher, piece, start, stop)[:, *origin]

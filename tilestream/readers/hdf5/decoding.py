@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Shape
+from tilestream.core.shapes import Array, Shape, c_strides, grid_shape, outer_sum
 from tilestream.readers.files import Stamp
-from tilestream.readers.hdf5.grid import Cut, c_strides, grid_shape, outer_sum
+from tilestream.readers.hdf5.grid import Cut
 
 
 def damaged_chunk(file: Stamp, key: str, origin: Shape, codec: str) -> SourceError:

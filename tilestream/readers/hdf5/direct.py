@@ -13,12 +13,12 @@ import numpy as np
 
 from tilestream.core.backends import CUDA_BLOCK_BYTES
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Box, Frames, Shape
+from tilestream.core.shapes import Array, Box, Frames, Shape, grid_shape
 from tilestream.readers.codecs.bitshuffle import LZ4, Bitshuffle
 from tilestream.readers.codecs.decoder import Decoder, Encoding
 from tilestream.readers.files import Stamp, blaming
 from tilestream.readers.hdf5.decoding import damaged_chunk, plan_copies
-from tilestream.readers.hdf5.grid import grid_shape, group, locate_frames
+from tilestream.readers.hdf5.grid import group, locate_frames
 from tilestream.readers.hdf5.library import open_dataset
 from tilestream.readers.hdf5.session import MAX_OPEN, FillingSource, Session, Target
 from tilestream.readers.source import Packed, Source

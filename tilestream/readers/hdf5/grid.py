@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Box, Frames, Shape
+from tilestream.core.shapes import Array, Box, Frames, Shape, grid_shape
 
 MAX_CHUNKS = 2**28
 MAX_FRAMES = 2**30
@@ -19,22 +19,6 @@ def check_count(name: str, count: int, limit: int, what: str) -> None:
             f"{name} has {count:,} {what}, past the limit of {limit:,}. Check that its shape is "
             "right, or split it into several datasets."
         )
-
-
-def grid_shape(shape: Shape, chunk: Shape) -> Shape:
-    return tuple(-(-length // step) for length, step in zip(shape, chunk, strict=True))
-
-
-def c_strides(shape: Shape, itemsize: int = 1) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
-
-
-def outer_sum(terms: list[Array]) -> Array:
-    """The sum of one term from each array, for every choice, in C order."""
-    total = np.zeros(1, np.int64)
-    for term in terms:
-        total = (total[:, None] + term).ravel()
-    return total
 
 
 def locate_frames(frames: Frames, nav_shape: Shape, nav_chunk: Shape) -> tuple[Array, Array]:

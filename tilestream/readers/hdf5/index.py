@@ -11,11 +11,11 @@ import h5py
 import numpy as np
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Shape
+from tilestream.core.shapes import Array, Shape, grid_shape
 from tilestream.readers.hdf5 import btree
 from tilestream.readers.hdf5.access import Node
 from tilestream.readers.hdf5.direct import UNLOCATED
-from tilestream.readers.hdf5.grid import MAX_CHUNKS, check_count, grid_shape
+from tilestream.readers.hdf5.grid import MAX_CHUNKS, check_count
 from tilestream.readers.hdf5.library import stored_chunk
 
 MAX_FILTERS = 7

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape, whole
+from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape, overlap, whole
 from tilestream.readers.hdf5.direct import pool
 from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count, group
 from tilestream.readers.hdf5.pieces import Absent, Piece, aligned_chunks
@@ -64,10 +64,10 @@ class Mosaic(FillingSource):
     def fill(self, session: Session, frames: Frames, sig: Box, target: Target) -> None:
         corner = tuple(part.start for part in target.box)
         for gap in self.gaps:
-            if shared := _overlap(gap, sig):
+            if shared := overlap(gap, sig):
                 target._replace(box=_moved(shared, sig, corner)).put(self.fill_value)
         for layer in self.layers:
-            if not (shared := _overlap(layer.box, sig)):
+            if not (shared := overlap(layer.box, sig)):
                 continue
             box, place = _moved(shared, layer.box, layer.origin), _moved(shared, sig, corner)
             runs = layer.starts.searchsorted(frames, "right") - 1
@@ -137,7 +137,7 @@ def _stack(pieces: Sequence[Piece]) -> list[list[Piece]] | None:
     for piece in pieces:
         key = (*(part.start for part in piece.box), *box_shape(piece.box), *piece.origin)
         if key not in boxes:
-            covers[key] = [other for other, box in boxes.items() if _overlap(box, piece.box)]
+            covers[key] = [other for other, box in boxes.items() if overlap(box, piece.box)]
             for other in covers[key]:
                 covers[other].append(key)
             boxes[key] = piece.box
@@ -162,7 +162,7 @@ def _uncovered(sig_shape: Shape, boxes: list[Box]) -> tuple[Box, ...]:
 
 
 def _without(box: Box, hole: Box) -> list[Box]:
-    if not (shared := _overlap(box, hole)):
+    if not (shared := overlap(box, hole)):
         return [box]
     return [
         (*shared[:axis], side, *box[axis + 1 :])
@@ -170,14 +170,6 @@ def _without(box: Box, hole: Box) -> list[Box]:
         for side in (slice(outer.start, inner.start), slice(inner.stop, outer.stop))
         if side.start < side.stop
     ]
-
-
-def _overlap(first: Box, second: Box) -> Box | None:
-    shared = tuple(
-        slice(max(a.start, b.start), min(a.stop, b.stop))
-        for a, b in zip(first, second, strict=True)
-    )
-    return shared if all(part.start < part.stop for part in shared) else None
 
 
 def _moved(inner: Box, outer: Box, corner: Shape) -> Box:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from h5py import h5s
 
-from tilestream.core.shapes import Array, Box, Frames, Shape
-from tilestream.readers.hdf5.grid import MAX_FRAMES, c_strides, check_count, outer_sum
+from tilestream.core.shapes import Array, Box, Frames, Shape, c_strides, outer_sum
+from tilestream.readers.hdf5.grid import MAX_FRAMES, check_count
 
 Indices: TypeAlias = list[Array]
 """For each axis, ascending indices. Their product is selected, in C order."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Box, Frames, Shape, whole
+from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape, whole
 from tilestream.readers.blocks import Grid, Piece, assemble
 from tilestream.readers.codecs import decoder
 from tilestream.readers.codecs.blosc import Blosc
@@ -148,7 +148,7 @@ class ZarrSource(Source):
 
     def _read_through(self, grid: Grid, array: Any, frames: Frames, sig: Box) -> Array:
         """One call a file, for just the rows and columns of it that are wanted."""
-        out = np.empty((len(frames), *(part.stop - part.start for part in sig)), self.dtype)
+        out = np.empty((len(frames), *box_shape(sig)), self.dtype)
         nav_dims = len(self.nav_shape)
         for piece in grid.pieces(frames, sig):
             origin = np.multiply(piece.block, self.objects.shape)
