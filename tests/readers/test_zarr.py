@@ -8,6 +8,7 @@ import pytest
 import zarr
 from zarr import codecs
 
+import tilestream as ts
 from tests.readers.checks import assert_reads, noise, read
 from tilestream.core.errors import SourceError, TilestreamWarning
 from tilestream.readers.formats import open_source
@@ -85,6 +86,20 @@ def test_the_frames_after_a_scan_was_stopped_are_blank(tmp_path):
     array = zarr.create_array(tmp_path / "a", shape=DATA.shape, chunks=(1, 1, 6, 7), dtype="u2")
     array[:3], array[3, :1] = DATA[:3], DATA[3, :1]
     assert np.flatnonzero(open_source(tmp_path / "a").blank).tolist() == list(range(13, 20))
+
+
+def test_a_chunk_lost_from_our_own_output_is_not_read_as_zeros(inline, tmp_path):
+    data, path = DATA.reshape(20, 6, 7).copy(), tmp_path / "a.zarr"
+    data[4:6] = 0
+    inline.run(ts.open(data).select(np.arange(20) > 2), ts.WriteZarr(path, chunks=(2, 4, 7)))
+    assert np.flatnonzero(open_source(path).blank).tolist() == [0, 1, 2]
+    (path / "c.4.1.0").unlink()
+    with pytest.raises(
+        SourceError, match="lost chunks of 2 of its frames, the first being frame 8"
+    ):
+        open_source(path)
+    assert np.flatnonzero(open_source(path, unwritten="blank").blank).tolist() == [0, 1, 2, 8, 9]
+    assert np.flatnonzero(open_source(path, unwritten="fill").blank).tolist() == [0, 1, 2]
 
 
 def test_the_stack_is_found_or_chosen(tmp_path):

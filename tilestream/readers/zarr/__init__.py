@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilestream.core.errors import SourceError, TilestreamWarning
-from tilestream.core.shapes import Array, Shape
+from tilestream.core.shapes import Array, Shape, grid_shape, whole
 from tilestream.readers.description import KEY
 from tilestream.readers.files import Stamp
 from tilestream.readers.saved import saved_fields
@@ -49,9 +49,12 @@ def open_source(
     encoding = parse_encoding(stored, dtype)
     if encoding and encoding.sharding and not path.is_dir():
         encoding = None  # a ZIP member cannot be read in parts
-    if "blank" not in fields and unwritten != "fill" and 0 < fields["sig_dims"] <= len(shape):
-        blank = _blank(name, objects, encoding, shape, fields["sig_dims"])
-        if unwritten == "auto" and blank is not None and fill == 0 and _has_gaps(blank):
+    if unwritten != "fill" and 0 < fields["sig_dims"] <= len(shape):
+        is_saved = "blank" in fields
+        blank = _blank(name, objects, encoding, shape, fields["sig_dims"], need_all=is_saved)
+        if is_saved:
+            fields["blank"] = _with_lost(name, fields["blank"], blank, unwritten)
+        elif unwritten == "auto" and blank is not None and fill == 0 and _has_gaps(blank):
             warnings.warn(
                 f"{blank.sum()} of the {blank.size} frames of {name} have no chunk, and read as "
                 "zeros, since zarr stores no chunk that holds only zeros. If they are missing "
@@ -99,7 +102,7 @@ def _codec_names(name: str, stored: Mapping[str, Any]) -> str:
 
 
 def _check_size(name: str, shape: Shape, chunk: Shape, itemsize: int) -> None:
-    count = math.prod(-(-length // step) for length, step in zip(shape, chunk, strict=True))
+    count = math.prod(grid_shape(shape, chunk))
     if not shape or count > MAX_CHUNKS or math.prod(chunk) * itemsize > MAX_CHUNK_BYTES:
         raise SourceError(
             f"{name} has shape {shape} in chunks of {chunk}. An array needs an axis, and the "
@@ -120,7 +123,7 @@ def _objects(store: Store, node: str, stored: Any, shape: Shape, shard: Shape) -
     # Stores from before the separator was recorded show it only in their folders.
     if stored["zarr_format"] == 2 and any(re.fullmatch(r"\d+(/\d+)+", key) for key in found):
         separator = "/"
-    grid = tuple(-(-length // step) for length, step in zip(shape, shard, strict=True))
+    grid = grid_shape(shape, shard)
     versions = np.zeros(grid, np.int64)
     pattern = re.compile(re.escape(prefix) + re.escape(separator).join(["([0-9]+)"] * len(shape)))
     for key, version in found.items():
@@ -135,9 +138,32 @@ def _has_gaps(unwritten: Array) -> bool:
     return bool((unwritten[:-1] & ~unwritten[1:]).any())
 
 
-def _blank(
-    name: str, objects: Objects, encoding: Encoding | None, shape: Shape, sig_dims: int
+def _with_lost(
+    name: str, saved: Array | None, lacking: Array | None, unwritten: str
 ) -> Array | None:
+    """`WriteZarr` stores every chunk of a frame that is not blank, so an absent one is lost."""
+    if lacking is None:
+        return saved
+    lost = lacking if saved is None else lacking & ~saved
+    if lost.any() and unwritten == "auto":
+        raise SourceError(
+            f"{name} has lost chunks of {lost.sum()} of its frames, the first being frame "
+            f'{lost.argmax()}. Copy it again, or pass unwritten="blank" to leave them out. If '
+            'another tool dropped them for holding only the fill value, pass unwritten="fill".'
+        )
+    return lacking if saved is None else lacking | saved
+
+
+def _blank(
+    name: str,
+    objects: Objects,
+    encoding: Encoding | None,
+    shape: Shape,
+    sig_dims: int,
+    *,
+    need_all: bool,
+) -> Array | None:
+    """The frames that have no chunk, or with `need_all`, that lack one."""
     written, chunk = objects.versions != 0, objects.shape
     if encoding and (sharding := encoding.sharding):
         chunk = tuple(a // b for a, b in zip(chunk, sharding.counts, strict=True))
@@ -148,7 +174,8 @@ def _blank(
         for index in shards.tolist():
             box = (slice(i * n, (i + 1) * n) for i, n in zip(index, sharding.counts, strict=True))
             written[*box] = objects.table(sharding, tuple(index))[..., 0] != ABSENT
-    written = written.any(axis=tuple(range(-sig_dims, 0)))
+    written = written[whole(grid_shape(shape, chunk))]  # the last shards may overhang
+    written = (written.all if need_all else written.any)(axis=tuple(range(-sig_dims, 0)))
     nav_shape = shape[:-sig_dims]
     if written.all():
         return None
