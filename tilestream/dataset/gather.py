@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilestream.core.region import Region
-from tilestream.core.shapes import Array, Box, Frames, box_shape, whole
+from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape, runs, whole
 from tilestream.transforms.pipeline import Pipeline
 
 
@@ -38,19 +38,52 @@ def index(pipeline: Pipeline, key: Any) -> Array:
     spare = len(nav_shape) + len(sig_shape) - sum(axes)
     if spare < 0:
         raise IndexError(f"Too many indices for a dataset of shape {nav_shape + sig_shape}.")
+    separated = _is_separated(parts)
     at = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
     parts[at : at + 1], axes[at : at + 1] = [slice(None)] * spare, [1] * spare
     split = int(np.searchsorted(np.cumsum(axes), len(nav_shape), "right"))
     nav_key, sig_key = tuple(parts[:split]), parts[split:]
+    arrays = [any(map(np.ndim, side)) for side in (nav_key, sig_key)]
+    both_sides = any(map(_is_advanced, nav_key)) and any(map(_is_advanced, sig_key))
+    if all(arrays) or (any(arrays) and both_sides and separated):
+        return _pixel_by_pixel(pipeline, key)
 
-    # Broadcast views index like the scan without holding a number for each position.
-    grids = np.broadcast_arrays(*np.indices(nav_shape, sparse=True))
-    picked = tuple(grid[nav_key] for grid in grids)
-    positions = np.asarray(np.ravel_multi_index(picked, nav_shape) if picked else 0)
+    positions = _flat(_coordinates(nav_shape, nav_key), nav_shape)
     box = whole(sig_shape)
     if all(isinstance(part, int | np.integer | slice) for part in sig_key):
         box, sig_key = _narrowed(sig_key, sig_shape)
     return gather(pipeline, positions, box)[..., *sig_key]
+
+
+def _pixel_by_pixel(pipeline: Pipeline, key: Any) -> Array:
+    """NumPy pairs up index arrays and may move their axis first, also across scan and frame."""
+    nav_shape, sig_shape = pipeline.scan.shape, pipeline.sig_shape
+    picked = _coordinates(nav_shape + sig_shape, key)
+    positions, pixels = _flat(picked[: len(nav_shape)], nav_shape), picked[len(nav_shape) :]
+    if not positions.size:
+        return np.empty(positions.shape, pipeline.dtype)
+    wanted = np.unique(positions)
+    box = tuple(slice(int(along.min()), int(along.max()) + 1) for along in pixels)
+    inside = (along - part.start for along, part in zip(pixels, box, strict=True))
+    return np.asarray(gather(pipeline, wanted, box)[wanted.searchsorted(positions), *inside])
+
+
+def _coordinates(shape: Shape, key: Any) -> list[Array]:
+    """For each axis, the indices that `key` picks. Broadcast views hold no number an element."""
+    return [grid[key] for grid in np.broadcast_arrays(*np.indices(shape, sparse=True))]
+
+
+def _flat(coordinates: list[Array], nav_shape: Shape) -> Frames:
+    return np.asarray(np.ravel_multi_index(coordinates, nav_shape) if nav_shape else 0)
+
+
+def _is_advanced(part: Any) -> bool:
+    """Beside an array, NumPy takes an integer for one too."""
+    return not (part is None or part is Ellipsis or isinstance(part, slice))
+
+
+def _is_separated(parts: list[Any]) -> bool:
+    return len(runs(np.flatnonzero([_is_advanced(part) for part in parts]))) > 1
 
 
 def _axes_taken(part: Any) -> int:
@@ -59,7 +92,7 @@ def _axes_taken(part: Any) -> int:
     return np.ndim(part) if np.asarray(part).dtype == bool else 1
 
 
-def _narrowed(key: list[Any], shape: tuple[int, ...]) -> tuple[Box, list[Any]]:
+def _narrowed(key: list[Any], shape: Shape) -> tuple[Box, list[Any]]:
     """The box that `key` stays within, and the key that picks the same from that box."""
     box, inner = [], list[Any]()
     for part, length in zip(key, shape, strict=True):
