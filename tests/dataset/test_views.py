@@ -123,6 +123,12 @@ def test_indexing_is_numpys(key):
     np.testing.assert_array_equal(ts.open(data)[key], data[key], strict=True)
 
 
+@pytest.mark.parametrize("key", [np.s_[None, 1:3], np.s_[[0, 2], None, 1]], ids=str)
+def test_indexing_a_lone_frame(key):
+    data = np.arange(20).reshape(4, 5)
+    np.testing.assert_array_equal(ts.open(data, sig_dims=2)[key], data[key], strict=True)
+
+
 def test_indexing_out_of_range_is_an_index_error():
     with pytest.raises(IndexError):
         ts.open(ramp(3))[3]

@@ -44,11 +44,10 @@ def index(pipeline: Pipeline, key: Any) -> Array:
     split = int(np.searchsorted(np.cumsum(axes), len(nav_shape), "right"))
     nav_key, sig_key = tuple(parts[:split]), parts[split:]
     arrays = [any(map(np.ndim, side)) for side in (nav_key, sig_key)]
-    both_sides = any(map(_is_advanced, nav_key)) and any(map(_is_advanced, sig_key))
-    if all(arrays) or (any(arrays) and both_sides and separated):
+    if all(arrays) or (any(arrays) and separated):
         return _pixel_by_pixel(pipeline, key)
 
-    positions = _flat(_coordinates(nav_shape, nav_key), nav_shape)
+    positions = _positions(nav_shape, nav_key)
     box = whole(sig_shape)
     if all(isinstance(part, int | np.integer | slice) for part in sig_key):
         box, sig_key = _narrowed(sig_key, sig_shape)
@@ -59,7 +58,8 @@ def _pixel_by_pixel(pipeline: Pipeline, key: Any) -> Array:
     """NumPy pairs up index arrays and may move their axis first, also across scan and frame."""
     nav_shape, sig_shape = pipeline.scan.shape, pipeline.sig_shape
     picked = _coordinates(nav_shape + sig_shape, key)
-    positions, pixels = _flat(picked[: len(nav_shape)], nav_shape), picked[len(nav_shape) :]
+    scan, pixels = picked[: len(nav_shape)], picked[len(nav_shape) :]
+    positions = np.ravel_multi_index(scan, nav_shape) if scan else np.zeros_like(pixels[0])
     if not positions.size:
         return np.empty(positions.shape, pipeline.dtype)
     wanted = np.unique(positions)
@@ -73,17 +73,16 @@ def _coordinates(shape: Shape, key: Any) -> list[Array]:
     return [grid[key] for grid in np.broadcast_arrays(*np.indices(shape, sparse=True))]
 
 
-def _flat(coordinates: list[Array], nav_shape: Shape) -> Frames:
-    return np.asarray(np.ravel_multi_index(coordinates, nav_shape) if nav_shape else 0)
-
-
-def _is_advanced(part: Any) -> bool:
-    """Beside an array, NumPy takes an integer for one too."""
-    return not (part is None or part is Ellipsis or isinstance(part, slice))
+def _positions(nav_shape: Shape, key: Any) -> Frames:
+    if not nav_shape:
+        return np.asarray(np.zeros((), np.int64)[key])
+    return np.asarray(np.ravel_multi_index(_coordinates(nav_shape, key), nav_shape))
 
 
 def _is_separated(parts: list[Any]) -> bool:
-    return len(runs(np.flatnonzero([_is_advanced(part) for part in parts]))) > 1
+    """Whether anything lies between index arrays, among which NumPy also counts integers."""
+    basic = [part is None or part is Ellipsis or isinstance(part, slice) for part in parts]
+    return len(runs(np.flatnonzero(np.logical_not(basic)))) > 1
 
 
 def _axes_taken(part: Any) -> int:
