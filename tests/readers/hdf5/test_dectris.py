@@ -102,6 +102,8 @@ def test_only_the_mask_tells_a_gap_from_saturation(tmp_path):
     write(tmp_path / "scan_data_000001.h5", np.full((2, 4, 6), 65535, "u2"), "entry/data/data")
     assert ts.open(path)[0][0, :2].tolist() == [0, 65535]
     assert ts.open(path, detector_mask=False)[0][0, :2].tolist() == [65535, 65535]
+    with pytest.warns(TilestreamWarning, match="mask .* is not applied"):
+        ts.open(path, sig_dims=1)
 
 
 def test_a_compressed_mask_in_another_file(tmp_path):

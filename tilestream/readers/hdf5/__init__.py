@@ -100,7 +100,7 @@ def _from_instrument(
 ) -> dict[str, Any]:
     fields: dict[str, Any] = {"metadata": metadata}
     if found := detector.find_detector(files, root, key, node):
-        fields["detector_mask"] = detector.pixel_mask(files, found, source.sig_shape)
+        fields["detector_mask"] = detector.pixel_mask(files, found, source)
         if values := detector.acquisition(files, found):
             metadata["acquisition"] = values
         if source.sig_dims >= 2 and (pixels := detector.pixel_axes(values)):

@@ -7,10 +7,11 @@ import numpy as np
 
 from tilestream.core.errors import SourceError, TilestreamWarning
 from tilestream.core.meta import Axis, axis
-from tilestream.core.shapes import Array, Shape
+from tilestream.core.shapes import Array
 from tilestream.readers.hdf5.access import Files, Node
 from tilestream.readers.hdf5.describer import read_whole
 from tilestream.readers.hdf5.values import attribute, scalar
+from tilestream.readers.source import Source
 
 _VALUES = (
     "description",
@@ -62,7 +63,7 @@ def find_detector(files: Files, root: Node, key: str, data: Node) -> Node | None
     return unclaimed[0] if len(unclaimed) == 1 else None
 
 
-def pixel_mask(files: Files, detector: Node, sig_shape: Shape) -> Array | None:
+def pixel_mask(files: Files, detector: Node, source: Source) -> Array | None:
     """The pixels with any of the low 16 bits set. Higher bits only tag a pixel."""
     for key in _MASKS:
         holder, _, name = key.rpartition("/")
@@ -72,15 +73,23 @@ def pixel_mask(files: Files, detector: Node, sig_shape: Shape) -> Array | None:
         try:
             node = files.follow(group, name)
             shape = node.item.shape if node.is_dataset else None
-            if not shape or shape != sig_shape[-2:] or node.item.dtype.kind not in "bui":
+            if (
+                not shape
+                or shape not in (source.shape[-2:], source.sig_shape)
+                or node.item.dtype.kind not in "bui"
+            ):
                 continue
+            if len(shape) > source.sig_dims:
+                message = f"The detector's mask {node} is not applied, as a frame here is one row."
+                warnings.warn(message, TilestreamWarning, stacklevel=2)
+                return None
             flags = read_whole(files, node)
         except SourceError as error:
             message = f"The detector's mask is not applied, as it cannot be read. {error}"
             warnings.warn(message, TilestreamWarning, stacklevel=2)
             continue
         rejected = flags.astype(np.uint16) != 0
-        return np.broadcast_to(rejected, sig_shape).copy() if rejected.any() else None
+        return np.broadcast_to(rejected, source.sig_shape).copy() if rejected.any() else None
     return None
 
 
