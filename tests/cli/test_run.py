@@ -144,3 +144,12 @@ def test_a_traceback_shows_only_the_users_code(cli, scan):
 def test_a_librarys_traceback_is_left_out(cli, scan):
     (line,) = cli("run scan.npy --map-frames json:loads", 1).stderr.splitlines()
     assert "raised TypeError" in line
+
+
+def test_each_repeated_flag_keeps_its_own_value(cli, scan):
+    cli("run scan.npy --dark 1 --bin 2 --dark 10 --max -o a.h5")
+    binned = (scan - 1.0).reshape(64, 4, 2, 4, 2).sum((2, 4))
+    np.testing.assert_array_equal(ts.load("a.h5")["max"], binned.max(0) - 10)
+    first, second = "--rescale 0 999 --rescale-dtype uint8", "--rescale 0 9 --rescale-dtype uint16"
+    described = cli(f"check scan.npy {first} {second} --max --yaml").stdout
+    assert re.findall(r"uint\d+", described) == ["uint8", "uint16"]

@@ -162,7 +162,9 @@ def _call(name: str, function: Callable[..., Any], group: str, skip: int = 0) ->
         yield Flag(names, group, name, parse=lambda _: {}, is_flag=True, help=about)
     for each in known.values():
         if each not in required and each.name != "center":
-            yield _flag(function, each, _PREFIXES.get(name, f"{own}_") + each.name, group, name)
+            flag = _flag(function, each, _PREFIXES.get(name, f"{own}_") + each.name, group, name)
+            flag.multiple = not flag.is_flag  # or each call would get the last value typed
+            yield flag
 
 
 def _flag(function: Callable[..., Any], parameter: Any, name: str, group: str, target: str) -> Flag:
