@@ -247,3 +247,9 @@ def test_tiles_and_map_give_cupy_arrays(cupy, gpu, scan):
 def test_an_engine_without_gpus_refuses_cupy_in_its_readers(cpu, scan):
     with pytest.raises(ts.JobError, match=r'Vandal has backend="cupy".*device="cpu"'):
         cpu.run(scan, Vandal())
+
+
+def test_corrected_half_floats_are_summed_though_no_kernel_takes_them_raw(gpu):
+    data = (DATA % 100).astype(np.float16)
+    total = gpu.run(ts.open(data).correct(dark=1.0), {"sum": ts.Sum(), "mean": ts.Mean()})
+    assert_array_equal(total["sum"], (data.astype(float) - 1).sum((0, 1)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilestream.consumers.sums import Mean, Sum
 from tilestream.consumers.virtual_detectors import Masks
+from tilestream.core.backends import has_cuda_kernels
 from tilestream.transforms.correct import Correct
 from tilestream.transforms.pipeline import Pipeline
 
@@ -18,7 +19,8 @@ def without_correction(pipeline: Pipeline, sinks: Sequence[Any]) -> Pipeline:
     if not (pipeline.steps and type(step := pipeline.steps[-1]) is Correct):
         return pipeline
     raw = replace(pipeline, steps=pipeline.steps[:-1])
-    if raw.dtype.kind not in "iuf" or raw.dtype.itemsize > 4 or not step.is_finite:
+    # The sinks were marked for a GPU by the corrected dtype, so the raw one must suit it too.
+    if not (raw.dtype.itemsize <= 4 and has_cuda_kernels(raw.dtype) and step.is_finite):
         return pipeline
     masks = [sink for sink in sinks if type(sink) not in (Sum, Mean)]
     if not all(type(sink) is Masks and sink.can_take_over(raw.dtype) for sink in masks):
