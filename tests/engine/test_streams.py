@@ -1,3 +1,4 @@
+import itertools
 import os
 import pickle
 
@@ -8,6 +9,7 @@ import ray
 
 import tilestream as ts
 from tests.helpers import assemble, ramp
+from tilestream.core import tiling
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +135,23 @@ def test_to_ray_gives_a_row_for_each_selected_frame(engine, tmp_path, stored):
     ts.shutdown()
     assert sorted(batch["frame"]) == [frame for frame in range(30) if frame % 3]
     np.testing.assert_array_equal(batch["data"], 4 * ramp(30, (2, 2))[batch["frame"]])
+
+
+@pytest.mark.parametrize("hand_over", [False, True])
+def test_no_frame_is_lost_to_an_interrupt_while_a_tile_is_made(inline, monkeypatch, hand_over):
+    convert, calls = tiling.convert, itertools.count()
+
+    def interrupted_once(*args):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return convert(*args)
+
+    monkeypatch.setattr(tiling, "convert", interrupted_once)
+    first, second = inline.split(ts.open(np.ones((200, 4, 4))), 2, tile_shape=(1, 4, 4))
+    seen = [*next(first).frames]
+    with pytest.raises(KeyboardInterrupt):
+        next(first)
+    if hand_over:
+        first.close()
+    seen += [frame for tile in itertools.chain(first, second) for frame in tile.frames]
+    assert sorted(seen) == list(range(200))

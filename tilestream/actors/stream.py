@@ -34,16 +34,18 @@ class TileStream(Iterator[Tile]):
         self._recipe = (address, number, tile_shape, backends)
         self._report, self._on_leave = report, on_leave
         self._inbox: Inbox | None = None
-        self._tiles: Iterator[Tile] = iter(())
+        self._blocks: list[Tile] = []
+        """Those of the message in hand, of whose tiles the first `_given` have been given."""
         self._given = 0
+        self._tiles: Iterator[Tile] | None = None
         self._over = False
         self._closed = False
         self._sole = report is not None
         """Whether no other copy of it can exist, so that dropping it unstarted ends it."""
 
     def __next__(self) -> Tile:
-        address, number, tile_shape, backends = self._recipe
-        while (tile := next(self._tiles, None)) is None:
+        address, number, *_ = self._recipe
+        while (tile := self._next_in_hand()) is None:
             if self._over or self._closed:
                 raise StopIteration
             if self._inbox is None:
@@ -51,11 +53,21 @@ class TileStream(Iterator[Tile]):
             if (received := self._inbox.next()) is None:
                 self._over = True
                 continue
-            tiles = (
-                tile for block in received.items for tile in tiles_of(block, tile_shape, backends)
-            )
-            self._tiles, self._given = itertools.islice(tiles, received.skip, None), received.skip
+            self._blocks, self._given = received.items, received.skip
         self._given += 1
+        return tile
+
+    def _next_in_hand(self) -> Tile | None:
+        """An error or an interrupt ends a generator, so the call after one makes another."""
+        *_, tile_shape, backends = self._recipe
+        tiles, self._tiles = self._tiles, None
+        if tiles is None:
+            every = (t for block in self._blocks for t in tiles_of(block, tile_shape, backends))
+            tiles = itertools.islice(every, self._given, None)
+        if (tile := next(tiles, None)) is None:
+            self._blocks = []
+        else:
+            self._tiles = tiles
         return tile
 
     @property
@@ -68,8 +80,10 @@ class TileStream(Iterator[Tile]):
     def close(self) -> None:
         if self._closed:
             return
-        skip = None if next(self._tiles, None) is None else self._given
-        self._closed, self._tiles = True, iter(())
+        with contextlib.suppress(Exception):  # a tile that cannot be made here is handed back too
+            self._next_in_hand()
+        skip = self._given if self._blocks else None
+        self._closed, self._blocks, self._tiles = True, [], None
         if self._on_leave and self._sole and not self._over:
             self._on_leave()
         with contextlib.suppress(Lost):
