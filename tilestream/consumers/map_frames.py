@@ -10,6 +10,7 @@ from tilestream.consumers.per_frame import spread
 from tilestream.core.errors import JobError, TilestreamError
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, Frames
+from tilestream.core.tables import as_column
 from tilestream.core.tile import Tile
 
 if TYPE_CHECKING:
@@ -147,8 +148,5 @@ def _table(batch: Batch) -> "pyarrow.Table":
         column = column[order]
         if column.dtype.kind == "c":  # Arrow has no complex type
             column = np.stack([column.real, column.imag], axis=-1)
-        array = pa.array(column.reshape(-1))
-        for length in reversed(column.shape[1:]):
-            array = pa.FixedSizeListArray.from_arrays(array, length)
-        table["value" if name is _PLAIN else str(name)] = array
+        table["value" if name is _PLAIN else str(name)] = as_column(column)
     return pa.table(table)

@@ -111,15 +111,6 @@ def is_table(value: Any) -> bool:
     return type(value).__module__.startswith("pyarrow") and type(value).__name__ == "Table"
 
 
-def column_values(column: Any) -> Any:
-    """An Arrow column as an array with a row an entry, whose fixed-size lists become axes."""
-    array, shape = column.combine_chunks(), [len(column)]
-    while hasattr(array.type, "list_size"):
-        shape.append(array.type.list_size)
-        array = array.flatten()
-    return array.to_numpy(zero_copy_only=False).reshape(shape)
-
-
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 

@@ -15,18 +15,11 @@ from tilestream.consumers.histogram import HistogramResult
 from tilestream.consumers.stats import StatsResult
 from tilestream.consumers.writers.output import Output, PathLike
 from tilestream.core.errors import SourceError, TilestreamError
+from tilestream.core.tables import as_column, column_values
 from tilestream.dataset.views import Dataset
 from tilestream.readers.files import blaming
 from tilestream.results.dims import Dim, Dims, is_name
-from tilestream.results.labelled import (
-    Results,
-    Told,
-    column_values,
-    derived,
-    is_table,
-    labelled,
-    members,
-)
+from tilestream.results.labelled import Results, Told, derived, is_table, labelled, members
 
 FORMAT_VERSION = 1
 AXES, MISSING = "_axes", "_missing"
@@ -89,13 +82,7 @@ def write(output: Output, results: Results) -> None:
 
 
 def _write(file: Any, path: str, value: Any, dims: dict[str, Dims]) -> None:
-    if is_table(value):
-        kind, parts = "table", {name: column_values(value[name]) for name in value.column_names}
-    else:
-        kind = next((name for name, each in _CLASSES.items() if type(value) is each), None) or (
-            "list" if type(value) in (list, tuple) else "none" if value is None else "dict"
-        )
-        parts = {} if value is None else members(value)  # type: ignore[assignment]
+    kind, parts = _group(value)
     if parts is None:
         kind, data = _stored(path, value)
         node = file.create_dataset(path, data=data)
@@ -111,6 +98,16 @@ def _write(file: Any, path: str, value: Any, dims: dict[str, Dims]) -> None:
     node.attrs[_KIND] = kind
     if path in dims:
         node.attrs[_DIMS] = json.dumps([dataclasses.asdict(dim) for dim in dims[path]])
+
+
+def _group(value: Any) -> tuple[str, dict[str, Any] | None]:
+    """The kind of group that would hold it, and its members if it has any."""
+    if is_table(value):
+        return "table", {name: column_values(value[name]) for name in value.column_names}
+    if value is None:
+        return "none", {}
+    kinds = {list: "list", tuple: "list"} | {each: name for name, each in _CLASSES.items()}
+    return kinds.get(type(value), "dict"), members(value)
 
 
 def _stored(path: str, value: Any) -> tuple[str, Any]:
@@ -184,8 +181,4 @@ def _read(node: Any, dims: dict[str, Dims]) -> Any:
 def _table(columns: dict[str, Any]) -> Any:
     import pyarrow as pa
 
-    for name, values in columns.items():
-        columns[name] = pa.array(values.reshape(-1))
-        for length in reversed(values.shape[1:]):
-            columns[name] = pa.FixedSizeListArray.from_arrays(columns[name], length)
-    return pa.table(columns)
+    return pa.table({name: as_column(values) for name, values in columns.items()})

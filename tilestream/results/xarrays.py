@@ -2,24 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tilestream.consumers.histogram import HistogramResult
 from tilestream.core.errors import TilestreamError, import_extra
+from tilestream.core.tables import column_values
 from tilestream.dataset.views import Dataset
 from tilestream.results.dims import Dim, Dims
-from tilestream.results.labelled import (
-    Results,
-    Told,
-    column_values,
-    derived,
-    is_table,
-    labelled,
-    leaves,
-)
+from tilestream.results.labelled import Results, Told, derived, is_table, labelled, leaves
 
 
 def to_xarray(results: Any, dataset: Dataset | None = None, *, axes: Told = None) -> Any:
@@ -43,7 +36,7 @@ def to_xarray(results: Any, dataset: Dataset | None = None, *, axes: Told = None
             coordinates[bins] = bins, result.edges[:-1] / 2 + result.edges[1:] / 2, {}
     attrs = {"tilestream_provenance": json.dumps(named.provenance, default=str)}
     converted = xarray.Dataset(variables, coordinates, attrs)
-    if isinstance(results, Mapping) or not isinstance(results, np.ndarray):
+    if not isinstance(results, np.ndarray):
         return converted
     return converted[next(iter(named))].assign_attrs(attrs)
 
