@@ -1,6 +1,6 @@
 """Running a job's reductions over one partition, in a reader or in a consumer actor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from tilestream.actors.parcel import Parcel
@@ -18,6 +18,10 @@ Sides: TypeAlias = Callable[[Sink | None], Tile]
 
 def as_read(block: Tile) -> Sides:
     return lambda sink: block
+
+
+def tiles_for(sink: Sink, side: Sides) -> Iterator[Tile]:
+    return tiles_of(side(sink), sink.tile_shape, accepted_backends(sink.backend))
 
 
 def returned_state(state: Any, title: str, method: str, before: Any) -> Any:
@@ -45,14 +49,11 @@ class Folder:
         for index, (title, reduction) in enumerate(self._reductions):
             state = states[index]
             with user_code(title):
-                for tile in tiles_of(
-                    side(reduction), reduction.tile_shape, accepted_backends(reduction.backend)
-                ):
+                for tile in tiles_for(reduction, side):
                     state = returned_state(reduction.add(state, tile), title, "add", state)
             states[index] = state
 
     def pack(self, states: list[Any]) -> Parcel:
-        with user_code(
-            f"Pickling the state of {', '.join(title for title, _ in self._reductions)}"
-        ):
+        titles = ", ".join(title for title, _ in self._reductions)
+        with user_code(f"Pickling the state of {titles}"):
             return Parcel.pack(states, on_host=True)

@@ -69,9 +69,8 @@ class Gpus:
         if not last_try and None in answers:  # a reader may have died of anything
             return await self._check(label, member, last_try=True)
         checks = [each or Checked(fault="its reader died while checking it.") for each in answers]
-        if failed := next(
-            (each for each in checks or [Checked(fault="it is gone.")] if each.fault), None
-        ):
+        checks = checks or [Checked(fault="it is gone.")]
+        if failed := next((each for each in checks if each.fault), None):
             fault = f"{_name(member)} cannot be used: {failed.fault}"
             if failed.lasting:
                 self._faults[label] = fault

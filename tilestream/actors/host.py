@@ -59,12 +59,8 @@ class _Feeding:
     def __init__(
         self, consumer: Consumer, prepared: bool, bookmark: Bookmark | None, watch: Stopwatch
     ) -> None:
-        self._consumer, self._prepared, self._bookmark, self._watch = (
-            consumer,
-            prepared,
-            bookmark,
-            watch,
-        )
+        self._consumer, self._prepared = consumer, prepared
+        self._bookmark, self._watch = bookmark, watch
         self._taken = set(bookmark.taken if bookmark else ())
         self._saved = len(self._taken) if bookmark and bookmark.state else None
         """How many messages the checkpoint on disk holds."""
@@ -111,9 +107,8 @@ class _Feeding:
             return False
         consumer, backends = self._consumer, accepted_backends(self._consumer.backend)
         for item in received.items:
-            for tile in (
-                (item,) if self._prepared else tiles_of(item, consumer.tile_shape, backends)
-            ):
+            tiles = (item,) if self._prepared else tiles_of(item, consumer.tile_shape, backends)
+            for tile in tiles:
                 consumer.consume(tile)
         if self._bookmark:
             self._taken.add(received.key)

@@ -47,6 +47,8 @@ class Planner:
         """How each job ended, for the calls that come late."""
         self._metrics = None if runtime.in_process else Metrics()
         self._orphaned: set[int] = set()
+        self._never = asyncio.Event()
+        """It holds the call that waits on it, which asyncio would let be collected."""
 
     async def start(self) -> None:
         await self._pool.refresh()
@@ -54,7 +56,7 @@ class Planner:
 
     async def linger(self) -> None:
         """Never returns, so the call's failure tells of this actor's death."""
-        await asyncio.Event().wait()
+        await self._never.wait()
 
     async def stop(self) -> None:
         self._pool.close()
@@ -66,18 +68,17 @@ class Planner:
             return capacity
         if (offer := await self.offer(route)) is None:
             return make_plan(geometry, demand, capacity)
-        return (
-            offer if isinstance(offer, Failure) else place(geometry, demand, capacity, route, offer)
-        )
+        if isinstance(offer, Failure):
+            return offer
+        return place(geometry, demand, capacity, route, offer)
 
     async def offer(self, route: Route) -> Offer | Failure | None:
         return await self._gpus.offer(route)
 
     async def unseen_by(self, path: str) -> str | None:
         """The name of a node that does not see the path, if there is one."""
-        return next(
-            (n.name for n, sight in await self._pool.survey((path,)) if sight.missing), None
-        )
+        sights = await self._pool.survey((path,))
+        return next((node.name for node, sight in sights if sight.missing), None)
 
     async def submit(
         self, job: int, rules: p.JobRules, plan: Plan, spec: list[Any], streams: int
@@ -173,9 +174,8 @@ class Planner:
                 case p.Commit(_, partition):
                     record.commit(partition)
                 case p.Fail(job, partition, cause, failures):
-                    record.failure = _explained(
-                        cause, str(record.plan.partitions[partition]), failures
-                    )
+                    frames = str(record.plan.partitions[partition])
+                    record.failure = _explained(cause, frames, failures)
                     self._background.start(self._end_soon(job, record.failure))
         for job, state in self._scheduler.jobs.items():
             self._records[job].note_starvation(state.starved)
@@ -187,12 +187,9 @@ class Planner:
         member.jobs.add(read.job)
         if len(self._scheduler.readers.all[read.reader].steps) == 1:
             member.heard = time.monotonic()
-        gpu = record.plan.gpu
-        loan = (
-            (member.seat, gpu)
-            if spec and gpu and member.seat and member.label in gpu.labels
-            else None
-        )
+        gpu, loan = record.plan.gpu, None
+        if spec and gpu and member.seat and member.label in gpu.labels:
+            loan = member.seat, gpu
         order = Order(read.job, start, read.last, read.failures, loan)
         refs = self._runtime.call(member.actor, "step", order, spec, read.part, returns=3)
         self._background.start(self._await_step(read, record, member, *refs))
@@ -203,9 +200,8 @@ class Planner:
         try:
             outcome = await asyncio.wrap_future(self._runtime.future(outcome))
         except Lost as error:
-            self._pool.lose(
-                member, Failure(f"its reader on {member.node.name} died. Ray says: {error}")
-            )
+            death = Failure(f"its reader on {member.node.name} died. Ray says: {error}")
+            self._pool.lose(member, death)
             return
         member.heard = time.monotonic()
         if isinstance(outcome, Failure):
@@ -275,9 +271,8 @@ class Planner:
             self._watch_readers()
             if self._metrics:
                 jobs = self._scheduler.jobs.values()
-                self._metrics.tick(
-                    len(jobs), len(self._scheduler.readers), sum(each.ledger.used for each in jobs)
-                )
+                queued = sum(each.ledger.used for each in jobs)
+                self._metrics.tick(len(jobs), len(self._scheduler.readers), queued)
             for job, record in list(self._records.items()):
                 if self._pool.hopeless:
                     self._end(job, self._pool.hopeless)
@@ -292,9 +287,8 @@ class Planner:
         if not gpu or any(each.label in gpu.labels for each in self._pool.members.values()):
             return
         if gpu.route.required:
-            self._end(
-                job, Failure(f"{gpu.route.required}, but the job's GPUs have left the cluster.")
-            )
+            gone = f"{gpu.route.required}, but the job's GPUs have left the cluster."
+            self._end(job, Failure(gone))
         else:
             self._handle(p.GpusLost(job))
 

@@ -63,12 +63,8 @@ class ReaderPool:
         notify: Callable[[Event], None],
         background: Background,
     ) -> None:
-        self._runtime, self._workers, self._notify, self._background = (
-            runtime,
-            workers,
-            notify,
-            background,
-        )
+        self._runtime, self._workers = runtime, workers
+        self._notify, self._background = notify, background
         self.members: dict[int, Member] = {}
         self.nodes: list[Node] = []
         self._home = runtime.this_node()
@@ -195,10 +191,9 @@ class ReaderPool:
         wanted = readers_by_node(self._cpus(), self._workers)
         room = sum(wanted.values()) - len(self.members)
         for node in self.nodes:
-            missing = (
-                0 if node.id in self._broken else min(wanted[node.id] - present[node.id], room)
-            )
-            for _ in range(missing):
+            if node.id in self._broken:
+                continue
+            for _ in range(min(wanted[node.id] - present[node.id], room)):
                 actor = self._runtime.spawn(Reader, self._runtime, node=node.id)
                 ranks = {each.rank for each in self.members.values() if each.node.id == node.id}
                 rank = min(set(range(len(ranks) + 1)) - ranks)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tilestream.actors.borrowing import Borrower, Checked
-from tilestream.actors.folding import Folder, as_read
+from tilestream.actors.folding import Folder, as_read, tiles_for
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.runtime import Ref, Runtime
 from tilestream.actors.spec import JobSpec, Message
@@ -18,11 +18,10 @@ from tilestream.actors.stopwatch import Stopwatch
 from tilestream.actors.survey import Sight, build, look_for
 from tilestream.actors.tuning import tune_reader_process
 from tilestream.actors.watchdog import Watchdog
-from tilestream.core.backends import accepted_backends
 from tilestream.core.errors import user_code
 from tilestream.core.region import Region, pieces
 from tilestream.core.tile import Tile
-from tilestream.core.tiling import TileFeed, join, tiles_of
+from tilestream.core.tiling import TileFeed, join
 from tilestream.planner.devices import GpuPlan, Seat
 from tilestream.planner.partitioning import Partition, Tiling
 from tilestream.readers.files import on_another_node
@@ -188,11 +187,9 @@ class _Work:
         with pipeline.source.reading() as stored, ExitStack() as uploads:
             for region in partition.regions:
                 length = tiling.block_length(region.sig, math.prod(pipeline.sig_shape))
-                read = (
-                    uploads.enter_context(gpu.reading(pipeline, stored, region, length))
-                    if gpu
-                    else stored
-                )
+                read = stored
+                if gpu:
+                    read = uploads.enter_context(gpu.reading(pipeline, stored, region, length))
                 if self._watchdog and self._spec.read_timeout:
                     read = self._watchdog.guard(read, self._spec.read_timeout)
                 feed = TileFeed(pipeline.blocks(read, region, length))
@@ -217,9 +214,7 @@ class _Work:
                 self._watch.lap("reducing")
             for outlet, (title, consumer) in self._preparers.items():
                 with user_code(title):
-                    for tile in tiles_of(
-                        side(consumer), consumer.tile_shape, accepted_backends(consumer.backend)
-                    ):
+                    for tile in tiles_for(consumer, side):
                         prepared[outlet].append(Parcel.pack(consumer.prepare(tile), snapshot=True))
                 self._watch.lap("preparing")
             if plain:

@@ -29,9 +29,7 @@ def look_for(paths: Sequence[str]) -> Sight:
 @cache
 def build() -> str:
     """The version and a digest of the code, since checkouts differ under one version number."""
-    digest = hashlib.sha256()
-    for path in sorted(
-        p for kind in ("*.py", "*.cu") for p in Path(__file__).parents[1].rglob(kind)
-    ):
+    digest, package = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted([*package.rglob("*.py"), *package.rglob("*.cu")]):
         digest.update(path.read_bytes())
     return f"{version('tilestream')} ({digest.hexdigest()[:8]})"

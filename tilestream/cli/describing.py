@@ -60,7 +60,7 @@ def _from_flags(typed: Typed, labels: dict[Keys, str]) -> dict[str, Any]:
         views.append({flag.target: arguments})
         _label(labels, ("views", index), flag, given_by)
     center = next((value for flag, value in reversed(typed) if flag.target == "center"), None)
-    centred = False
+    centred, kinds = False, catalog.consumers()
     for flag, arguments, given_by in _calls(typed, ANALYSES):
         stem = flag.name if flag.name in ("ring", "disk") else snake_case(flag.target)
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
@@ -68,9 +68,7 @@ def _from_flags(typed: Typed, labels: dict[Keys, str]) -> dict[str, Any]:
         if stem in ("ring", "disk"):
             arguments = {"masks": {stem: _mask(stem, arguments["masks"][stem], center)}}
             centred = True
-        elif (
-            "center" in catalog.parameters(catalog.consumers()[flag.target]) and center is not None
-        ):
+        elif center is not None and "center" in catalog.parameters(kinds[flag.target]):
             arguments["center"], centred = copy.copy(center), True
         consumers[name] = {flag.target: arguments} if arguments else flag.target
         _label(labels, ("consumers", name), flag, given_by)

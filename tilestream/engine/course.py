@@ -57,9 +57,8 @@ class Course:
     def report(self) -> Report:
         report = self.main.report
         for _, run in self._earlier:
-            report.seconds_in["exchanging"] = report.seconds_in.get("exchanging", 0) + sum(
-                run.report.seconds_in.values()
-            )
+            spent = sum(run.report.seconds_in.values())
+            report.seconds_in["exchanging"] = report.seconds_in.get("exchanging", 0) + spent
             report = replace(report, retries=report.retries + run.report.retries)
         return report
 

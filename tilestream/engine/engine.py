@@ -162,18 +162,9 @@ class Engine:
             return job.report
 
         assert request.streams
-        address = course.main.address
-        return [
-            TileStream(
-                address,
-                i,
-                request.streams.tile_shape,
-                backends,
-                report,
-                job.stop if n == 1 else None,
-            )
-            for i in range(n)
-        ]
+        address, shape = course.main.address, request.streams.tile_shape
+        on_leave = job.stop if n == 1 else None
+        return [TileStream(address, i, shape, backends, report, on_leave) for i in range(n)]
 
     def plan(
         self,

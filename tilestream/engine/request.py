@@ -63,6 +63,10 @@ class Request:
     wide_bands: bool = False
 
     @property
+    def fused(self) -> bool:
+        return bool(self.reductions) and self.fuse
+
+    @property
     def unfused(self) -> bool:
         return bool(self.reductions) and not self.fuse
 
@@ -78,10 +82,8 @@ class Request:
         consumers: list[Consumer] = [each.sink for each in self.consumers]
         asked: list[Any] = [*sinks, self.streams] if self.streams else sinks
         takers = [consumer.actors for consumer in consumers]
-        in_readers = [
-            *self.reductions * self.fuse,
-            *(c for c in self.consumers if _prepares(c.sink)),
-        ]
+        preparing = [each for each in self.consumers if _prepares(each.sink)]
+        in_readers = [*self.reductions, *preparing] if self.fuse else preparing
         return Demand(
             memory=memory or DEFAULT_MEMORY,
             elastic=memory is None,
@@ -93,9 +95,7 @@ class Request:
             partition_bytes=self.partition_bytes,
             forced=self.forced,
             quick=all(sink.quick for sink in sinks) and not self.pipeline.runs_user_code,
-            forwards=not self.pipeline.steps
-            and not (self.reductions and self.fuse)
-            and not any(map(_prepares, consumers)),
+            forwards=not (self.pipeline.steps or in_readers),
             backends=tuple((e.title, accepted_backends(e.sink.backend)) for e in in_readers),
             wide_bands=self.wide_bands,
             notes=self._notes(),
@@ -105,7 +105,7 @@ class Request:
         return JobRules(
             budget=memory,
             outlets=self._outlets(),
-            fused=bool(self.reductions) and self.fuse,
+            fused=self.fused,
             shipped=self.pipeline.source.shipped,
             prepared=any(_prepares(each.sink) for each in self.consumers),
         )
@@ -116,17 +116,16 @@ class Request:
         outlets = [each.packed() if _prepares(each.sink) else None for each in self.consumers]
         with user_code("Pickling the dataset"):
             views = Parcel.pack((replace(pipeline.scan, mask=None), pipeline.steps))
+        untimed = pipeline.source.shipped or pipeline.source.runs_user_code
         return JobSpec(
             surroundings=Surroundings.here(with_sources=not plan.capacity.one_node),
             meta=Parcel.pack(self.meta),
             source=None,
             views=views,
             reductions=tuple(each.packed() for each in self.reductions),
-            fused=bool(self.reductions) and self.fuse,
+            fused=self.fused,
             outlets=(*outlets, *[None] * (len(self._outlets()) - len(outlets))),
-            read_timeout=None
-            if pipeline.source.shipped or pipeline.source.runs_user_code
-            else read_timeout,
+            read_timeout=None if untimed else read_timeout,
         )
 
     def _outlets(self) -> tuple[OutletRules, ...]:

@@ -1,6 +1,7 @@
 """Which of a job's stages a GPU could take, and whether it should."""
 
 from tilestream.core.errors import JobError
+from tilestream.core.shapes import DType
 from tilestream.core.sizes import GiB, format_size
 from tilestream.planner.devices import Route
 from tilestream.planner.plan import Demand
@@ -46,10 +47,7 @@ def route_of(pipeline: Pipeline, demand: Demand, device: str) -> Route:
         required=required or (ASKED_FOR if device == "gpu" else ""),
         uploads=uploads,
         resident=resident,
-        frame_bytes=max(
-            pipeline.geometry.widest_frame_bytes,
-            source.frame_bytes * decodes,
-        ),
+        frame_bytes=max(pipeline.geometry.widest_frame_bytes, source.frame_bytes * decodes),
         reasons=(reading, *(f"{at}: {', '.join(names)}." for at, names in stages.items() if names)),
     )
 
@@ -74,18 +72,21 @@ def _first_stage_takes_cupy(pipeline: Pipeline, demand: Demand) -> bool:
 def _stages(pipeline: Pipeline, demand: Demand, on_gpu: bool) -> tuple[list[str], list[str]]:
     """Those that would run on the GPU, and those on the CPU with the reason."""
     there, here, dtype = [], [], pipeline.source.dtype
-    stays = "its input is on the host"
     for step in pipeline.steps:
         able = step.runs_on_gpu(dtype)
         if on_gpu := step.needs_gpu or (on_gpu and able):
             there.append(str(step))
         else:
-            here.append(f"{step} ({stays if able else f'it takes no CuPy arrays of {dtype}'})")
+            here.append(_on_cpu(str(step), able, dtype))
         dtype = step.dtype
     for title, backends in demand.backends:
         if "cupy" in (backends if on_gpu else backends[:1]):
             there.append(title)
         else:
-            able = "cupy" in backends
-            here.append(f"{title} ({stays if able else f'it takes no CuPy arrays of {dtype}'})")
+            here.append(_on_cpu(title, "cupy" in backends, dtype))
     return there, here
+
+
+def _on_cpu(stage: str, takes_cupy: bool, dtype: DType) -> str:
+    why = "its input is on the host" if takes_cupy else f"it takes no CuPy arrays of {dtype}"
+    return f"{stage} ({why})"

@@ -123,12 +123,8 @@ class Run:
         poll = self._call("submit", self._job, self._rules, self.plan, [spec], streams)
         self._seats.start(spec)
         while poll or self._seats.running:
-            awaited: list[Any] = [
-                poll,
-                self._partials.get(self.merger.count),
-                stop,
-                *self._seats.running,
-            ]
+            next_partial = self._partials.get(self.merger.count)
+            awaited: list[Any] = [poll, next_partial, stop, *self._seats.running]
             wait([future for future in awaited if future], 1, FIRST_COMPLETED)
             if stop.done():
                 raise Stopped(stop.result())

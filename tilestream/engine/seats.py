@@ -117,18 +117,15 @@ class Seats:
             answered = seat.run not in stuck and not seat.run.exception()
             self._dismiss(seat, answered and not seat.bookmark)
         wait(stuck, GRACE_SECONDS)  # lest one that is being killed write after the clean-up
-        for consumer in {
-            s.outlet: s.consumer for s in self._busy if s.consumer and not s.bookmark
-        }.values():
+        unfinished = {s.outlet: s.consumer for s in self._busy if s.consumer and not s.bookmark}
+        for consumer in unfinished.values():
             with contextlib.suppress(Exception):  # the first error is the one to report
                 consumer.sink.abort()
         self._busy = []
 
     def _fill(self, seat: Seat) -> None:
-        runtime, address = (
-            self._runtime,
-            Address(self._runtime, self._planner, self._job, seat.outlet),
-        )
+        runtime = self._runtime
+        address = Address(runtime, self._planner, self._job, seat.outlet)
         with user_code(f"Starting an actor for {seat.title}"):
             seat.actor = self._crew.hire(seat.resources)
         seat.taker, seat.since = uuid.uuid4().hex, time.monotonic()

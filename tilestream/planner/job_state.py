@@ -132,9 +132,8 @@ class JobState:
         if self.is_live(lease):
             self.ledger.resize(step.credit, done.nbytes)
             if self.rules.prepared:
-                self._growth = max(
-                    self._growth, done.nbytes / self._sizes[partition][step.message], 1
-                )
+                growth = done.nbytes / self._sizes[partition][step.message]
+                self._growth = max(self._growth, growth, 1)
             for outlet in self._outlets:
                 outlet.offer(p.Delivery((partition, step.message), done.payload), step.credit)
             if self.rules.fused and step.message + 1 == len(self._sizes[partition]):
@@ -186,7 +185,8 @@ class JobState:
         return None
 
     def _new_lease(self) -> Lease | None:
-        places = self._only or (*self.rules.near, None)
+        anywhere: tuple[str | None, ...] = (*self.rules.near, None)
+        places = self._only or anywhere
         if not self._pending or (reader := self._readers.least_busy(places)) is None:
             return None
         partition, pool = self._pending[0], len(self._readers)
@@ -196,9 +196,8 @@ class JobState:
         if self._unmerged_bytes >= self.rules.budget and partition >= self._merged + pool:
             return None
         # The last partitions go to whoever is free first, not into line behind a slow step.
-        if len(self._pending) <= pool and any(
-            s.lease.job == self.job for s in reader.steps.values()
-        ):
+        at_work = any(step.lease.job == self.job for step in reader.steps.values())
+        if at_work and len(self._pending) <= pool:
             return None
         return Lease(self.job, partition, reader)
 

@@ -29,9 +29,8 @@ def place(
     """`make_plan`, for a cluster with GPUs."""
     if not offer.gpus:
         plan = make_plan(geometry, demand, capacity)
-        why = (
-            ("The readers run on CPUs, as no GPU can be used.",) if route.wanted else route.reasons
-        )
+        unusable = ("The readers run on CPUs, as no GPU can be used.",)
+        why = unusable if route.wanted else route.reasons
         reasons = (*plan.reasons, *why, *offer.faults, *offer.notes)
         return replace(plan, reasons=reasons, warnings=offer.faults)
 
@@ -39,9 +38,8 @@ def place(
     others = capacity.workers - readers
     worth = devices.CPUS_WORTH_MIXING * len(offer.gpus) if route.resident else 1
     mixed = not route.required and others >= worth
-    longest = (
-        devices.BLOCK_BYTES if route.resident else min(devices.CROSSING_BLOCK_BYTES, demand.memory)
-    )
+    crossing = min(devices.CROSSING_BLOCK_BYTES, demand.memory)
+    longest = devices.BLOCK_BYTES if route.resident else crossing
     share = min(gpu.free_bytes // gpu.readers for gpu in offer.gpus)
     block = min(longest, share // devices.BLOCKS_HELD)
     if not mixed:
@@ -57,8 +55,8 @@ def place(
     if mixed:
         rest = f"The other {others} readers take partitions on their CPUs."
     else:
-        why = route.required or "a GPU would end up waiting for them"
-        rest = f"The other {others} readers take no part, as {why}."
+        cause = route.required or "a GPU would end up waiting for them"
+        rest = f"The other {others} readers take no part, as {cause}."
     reasons = (
         *map(_described, offer.gpus),
         f"A tile on a GPU has up to {frames} frames ({format_size(frames * route.frame_bytes)}).",
