@@ -1,12 +1,15 @@
 """The ways in which tiles leave the readers. The receiver looks at one pixel of each frame, so
 these cells time the transport. Ray's own tools read the same mapped file in as many workers, and
-the best of three item sizes counts."""
+the best of three item sizes counts. They run twice: on a Ray with its default settings, as their
+users have it, and "tuned", with the settings that tilestream gives its own Ray. Those free used
+objects at once, which saves the page faults of fresh store memory."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import ray
@@ -19,6 +22,7 @@ from benchmarks.hdf5_files import Hdf5
 from benchmarks.machine import CORES
 from benchmarks.races import in_dask, race
 from benchmarks.scans import Array, Scan
+from tilestream.actors import private_ray
 
 ITEM_MIB = (32, 64, 128)
 
@@ -41,7 +45,9 @@ def cells(bench: Bench) -> Iterator[Cell]:
 
     def at_each_size(name: str, run: Any, target: float) -> list[Entry]:
         return [
-            Entry(name, bare_ray, partial(run, npy, mib), f"{mib} MiB", target) for mib in ITEM_MIB
+            Entry(title, tool, partial(run, npy, mib), f"{mib} MiB", target)
+            for title, tool in ((name, default_ray), (f"tuned {name}", bare_ray))
+            for mib in ITEM_MIB
         ]
 
     yield transport(
@@ -81,6 +87,12 @@ def cells(bench: Bench) -> Iterator[Cell]:
 def bare_ray() -> ts.Engine:
     """A Ray of their own for Ray's tools, with the settings that tilestream gives itself."""
     return ts.Engine(workers=1, device="cpu")
+
+
+def default_ray() -> ts.Engine:
+    """As quiet as that one, with no other setting changed."""
+    with mock.patch.dict(private_ray.SETTINGS, clear=True):
+        return bare_ray()
 
 
 def _look(stacks: Iterable[Array]) -> int:

@@ -1,10 +1,11 @@
-"""The process that owns a private Ray. Run as `python -m tilestream.actors.head FOLDER`.
+"""The process that owns a private Ray. Run as `python -m tilestream.actors.head FOLDER SETTINGS`.
 
 It prints the address, and when its input ends, as it does however its parent dies, it ends all
 that it started and removes the folder.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -17,20 +18,6 @@ from ray._private.log_monitor import LogMonitor, is_proc_alive
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import get_num_cpus
-
-from tilestream.actors.private_ray import INLINE_BYTES
-
-_CONFIG: dict[str, Any] = {
-    # By default a used tile stays in the store for up to a second: gigabytes, at our rates.
-    "free_objects_period_milliseconds": 0,
-    "max_direct_call_object_size": INLINE_BYTES,
-    "worker_niceness": 0,
-    # Nothing reads these without a dashboard, and every actor call would pay for them.
-    "task_events_report_interval_ms": 0,
-    "enable_metrics_collection": False,
-    "enable_timeline": False,
-    "event_stats": False,
-}
 
 
 class QuietNode(Node):
@@ -52,17 +39,17 @@ def usable_cpus() -> int:
     return max(int(min(quota, allowed)), 1)
 
 
-def main(folder: str) -> None:
+def main(folder: str, settings: dict[str, Any]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        settings = RayParams(
+        parameters = RayParams(
             num_cpus=usable_cpus(),
             temp_dir=folder,
             include_dashboard=False,
             no_monitor=True,
-            _system_config=_CONFIG,
+            _system_config=settings,
         )
-        node = QuietNode(settings, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+        node = QuietNode(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
         print(node.gcs_address, flush=True)
         sys.stdin.readline()
     finally:
@@ -76,4 +63,4 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], json.loads(sys.argv[2]))

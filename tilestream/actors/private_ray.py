@@ -1,6 +1,7 @@
 """A Ray for this process alone: on loopback, behind a token of its own, contacting no one."""
 
 import contextlib
+import json
 import logging
 import os
 import secrets
@@ -19,6 +20,17 @@ from tilestream.core.sizes import MiB
 
 INLINE_BYTES = 2 * MiB
 """A partial state of a few frames crosses faster inside an answer than through the store."""
+SETTINGS = {
+    # By default a used tile stays in the store for up to a second: gigabytes, at our rates.
+    "free_objects_period_milliseconds": 0,
+    "max_direct_call_object_size": INLINE_BYTES,
+    "worker_niceness": 0,
+    # Nothing reads these without a dashboard, and every actor call would pay for them.
+    "task_events_report_interval_ms": 0,
+    "enable_metrics_collection": False,
+    "enable_timeline": False,
+    "event_stats": False,
+}
 _QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # workers share this interpreter; upload nothing
@@ -39,8 +51,9 @@ class PrivateRay:
         self._token = secrets.token_hex(32)
         self._started = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        arguments = self._folder, json.dumps(SETTINGS)
         self._head = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tilestream.actors.head", self._folder],
+            [sys.executable, "-P", "-m", "tilestream.actors.head", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

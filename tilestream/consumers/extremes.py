@@ -3,10 +3,10 @@
 import numpy as np
 
 from tilestream.consumers.per_pixel import Patch, PerPixel
-from tilestream.consumers.pixels import flat_pixels, require_real
-from tilestream.core.backends import on_gpu
+from tilestream.consumers.pixels import flat_pixels, kernel_dtype, require_real
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Shape
+from tilestream.kernels import paired
 
 
 def value_range(dtype: DType) -> tuple[float, float]:
@@ -24,26 +24,23 @@ class _Extreme(PerPixel):
 
     def empty(self, shape: Shape, frames: int) -> Array:
         lowest, highest = value_range(self.dtype)
-        return np.full(shape, highest if self.choose is np.minimum else lowest, self.dtype)
+        return np.full(
+            shape, highest if self.choose is np.minimum else lowest, kernel_dtype(self.dtype)
+        )
 
     def update(self, patch: Patch, data: Array) -> None:
-        if on_gpu(data):
-            from tilestream.kernels.cuda.pixelwise import keep_extremes
+        from tilestream.kernels.pixelwise import keep_extremes
 
-            keep_extremes(flat_pixels(data), self.choose is np.maximum, patch.values)
-            return
-        # A reduction begins with a copy, which only pays over several frames.
-        for frame in data if len(data) < 16 else [self.choose.reduce(data)]:
-            self.choose(patch.values, frame, out=patch.values)
+        greatest, extremes = self.choose is np.maximum, patch.values.reshape(-1)
+        paired(keep_extremes, data)(flat_pixels(data), greatest, extremes)
 
     def combine(self, a: Patch, b: Patch) -> Array:
         self.choose(a.values, b.values, out=a.values)
         return a.values
 
     def result(self, patch: Patch) -> Array:
-        if np.all(patch.count):
-            return patch.values.copy()
-        return np.where(patch.count, patch.values, np.nan)
+        values = patch.values.astype(self.dtype)
+        return values if np.all(patch.count) else np.where(patch.count, values, np.nan)
 
 
 class Min(_Extreme):

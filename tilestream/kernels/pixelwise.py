@@ -27,6 +27,21 @@ def add_frames(pixels: Array, sums: Array) -> None:
             sums[i] += sums.dtype.type(pixels[np.uintp(frame), i])
 
 
+@kernel
+def keep_extremes(pixels: Array, greatest: bool, extremes: Array) -> None:
+    """A NaN, once seen, stays."""
+    frames, width = pixels.shape
+    stride = -(-frames // ROWS)
+    for frame in range(stride):
+        for i in range(width):
+            best = extremes[i]
+            for row in range(ROWS):  # past the end, the last frame again does no harm
+                value = pixels[np.uintp(min(frame + row * stride, frames - 1)), i]
+                better = (value > best if greatest else value < best) | (value != value)
+                best = value if better else best
+            extremes[i] = best
+
+
 @kernel(fastmath={"contract"})
 def add_moments(pixels: Array, count: int, means: Array, squares: Array) -> None:
     """Welford's update of the means of `count` frames, and of their summed squared deviations."""

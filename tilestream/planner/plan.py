@@ -15,6 +15,7 @@ MESSAGE_BYTES = 64 * MiB
 FORWARDED_BLOCK_BYTES = 16 * MiB
 """Ray starts threads to store each array, so blocks that need not stay in cache are longer."""
 PARTITION_BYTES = 256 * MiB
+QUICK_PARTITION_BYTES = 512 * MiB
 BAND_BYTES = 16 * MiB
 MAX_GRAIN = 4096
 
@@ -207,13 +208,14 @@ def _partition_frames(
     # a fast reader take over from a slow one. They grow with the pool, so that the planner and
     # the merge have no more to do each second than they have for a small one.
     share = max(-(-count // workers), 1)
-    longest = max(PARTITION_BYTES * max(workers, 16) // 16 // frame_bytes, 64 * workers)
+    usual = QUICK_PARTITION_BYTES if demand.quick else PARTITION_BYTES
+    longest = max(max(usual, PARTITION_BYTES * workers // 16) // frame_bytes, 64 * workers)
     if geometry.ships_pixels:
         longest = max(queue // (3 * workers + 1), min(4 * MiB, queue)) // frame_bytes
     if demand.ordered:  # readers can only run ahead of the first partition by the budget
         longest = min(longest, message_frames)
     longest = max(longest, 8 * geometry.halo, 1)
-    worth_a_round = PARTITION_BYTES if demand.quick else 8 * MiB
+    worth_a_round = usual if demand.quick else 8 * MiB
     rounds = min(4, share * frame_bytes // worth_a_round, share // 64)
     if demand.quick:
         rounds = min(rounds, share // (64 * workers))
