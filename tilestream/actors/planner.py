@@ -267,20 +267,26 @@ class Planner:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            await self._pool.refresh()
-            self._watch_readers()
-            if self._metrics:
-                jobs = self._scheduler.jobs.values()
-                queued = sum(each.ledger.used for each in jobs)
-                self._metrics.tick(len(jobs), len(self._scheduler.readers), queued)
-            for job, record in list(self._records.items()):
-                if self._pool.hopeless:
-                    self._end(job, self._pool.hopeless)
-                elif record.holders and not record.probing:
-                    record.probing = True
-                    self._background.start(self._check_holders(job, record))
-                if job in self._scheduler.jobs:
-                    self._watch_gpus(job, record)
+            try:
+                await self._look_around()
+            except Exception as error:  # later jobs must not go unwatched
+                self._fail_all(error)
+
+    async def _look_around(self) -> None:
+        await self._pool.refresh()
+        self._watch_readers()
+        if self._metrics:
+            jobs = self._scheduler.jobs.values()
+            queued = sum(each.ledger.used for each in jobs)
+            self._metrics.tick(len(jobs), len(self._scheduler.readers), queued)
+        for job, record in list(self._records.items()):
+            if self._pool.hopeless:
+                self._end(job, self._pool.hopeless)
+            elif record.holders and not record.probing:
+                record.probing = True
+                self._background.start(self._check_holders(job, record))
+            if job in self._scheduler.jobs:
+                self._watch_gpus(job, record)
 
     def _watch_gpus(self, job: int, record: Record) -> None:
         gpu = record.plan.gpu

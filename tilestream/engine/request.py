@@ -10,6 +10,7 @@ from tilestream.actors.spec import JobSpec, PackedSink
 from tilestream.actors.surroundings import Surroundings
 from tilestream.consumers.base import Consumer, Reduction, Sink, has_twin
 from tilestream.consumers.deferring import without_correction
+from tilestream.consumers.writers.base import check_distinct_outputs
 from tilestream.core.backends import accepted_backends, has_cuda_kernels
 from tilestream.core.errors import JobError, user_code
 from tilestream.core.geometry import Forced
@@ -160,6 +161,7 @@ def for_consumers(
     if not keyed:
         raise JobError("The job has no consumers. Give one, such as ts.Sum(), or a dict of them.")
     named = [_set_up(key, sink, dataset, meta) for key, sink in keyed.items()]
+    check_distinct_outputs(each.sink for each in named)
     pipeline = dataset.pipeline
     if not checkpoint:  # it knows its job by the views
         pipeline = without_correction(pipeline, [each.sink for each in named])

@@ -11,7 +11,7 @@ class Report:
     frames: int = 0
     """Those that every consumer has taken in."""
     nbytes: int = 0
-    """Their size, decoded and after the views."""
+    """Their size, decoded and after the views, but for a correction that reductions take over."""
     bytes_read: int = 0
     """The same measure of all that readers have made, taken in or not."""
     peak_queued_bytes: int = 0

@@ -180,3 +180,11 @@ def test_httomo_layout_undoes_reslices(inline, tmp_path, reslices):
     assert_array_equal(read(path), volume)
     again = ts.open(path)
     assert (again.shape, again.metadata["angles"]) == (volume.shape, angles)
+
+
+def test_two_writers_cannot_share_a_path(inline, tmp_path):
+    path = tmp_path / "out"
+    writers = {"a": ts.WriteNpy(path, overwrite=True), "b": ts.WriteHDF5(path, overwrite=True)}
+    with pytest.raises(ts.JobError, match="2 of the job's writers"):
+        inline.run(ts.MemoryDataset(shape=(2, 4, 4)), writers)
+    assert not list(tmp_path.iterdir())

@@ -106,6 +106,12 @@ def test_only_the_mask_tells_a_gap_from_saturation(tmp_path):
         ts.open(path, sig_dims=1)
 
 
+def test_a_mask_for_each_frame_is_not_skipped_in_silence(tmp_path):
+    path = write_master(tmp_path, (2,), mask=np.ones((2, 4, 6), "u4"))
+    with pytest.warns(TilestreamWarning, match="one a frame"):
+        assert open_source(path).detector_mask is None
+
+
 def test_a_compressed_mask_in_another_file(tmp_path):
     write(tmp_path / "meta.h5", np.eye(4, 6, dtype="u4"), "mask", **BITSHUFFLE)
     path = write_master(tmp_path, mask=h5py.ExternalLink("meta.h5", "mask"))

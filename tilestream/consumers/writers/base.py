@@ -1,8 +1,10 @@
 """What all writers share: the life of an output, and what is recorded with the data."""
 
 import json
+import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilestream.consumers.base import Consumer
+from tilestream.consumers.base import Consumer, Sink
 from tilestream.consumers.writers.output import Output, PathLike
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
@@ -122,6 +124,14 @@ class Writer(Consumer):
     @abstractmethod
     def _finish(self, blank: NDArray[np.bool_]) -> None:
         """Complete the draft. `blank` is flat, and true where no frame arrived."""
+
+
+def check_distinct_outputs(sinks: Iterable[Sink]) -> None:
+    """Of two writers with one path, only the last to finish would leave its output."""
+    paths = Counter(os.path.realpath(s.path.expanduser()) for s in sinks if isinstance(s, Writer))
+    for path, count in paths.items():
+        if count > 1:
+            raise JobError(f"{count} of the job's writers would write {path}. Give each its own.")
 
 
 def fill_value(dtype: DType) -> Any:

@@ -81,7 +81,7 @@ def _mover(size: int) -> Callable[..., None]:
 byte, little16, little32 = _reader(1), _reader(2), _reader(4)
 big16, big32, big64 = _reader(2, True), _reader(4, True), _reader(8, True)
 # These load everything before they store, so the two ranges may overlap.
-move1, move4, move8, move16, move32 = _mover(1), _mover(4), _mover(8), _mover(16), _mover(32)
+move1, move8, move16, move32 = _mover(1), _mover(8), _mover(16), _mover(32)
 
 
 @operation

@@ -73,11 +73,12 @@ def pixel_mask(files: Files, detector: Node, source: Source) -> Array | None:
         try:
             node = files.follow(group, name)
             shape = node.item.shape if node.is_dataset else None
-            if (
-                not shape
-                or shape not in (source.shape[-2:], source.sig_shape)
-                or node.item.dtype.kind not in "bui"
-            ):
+            if not shape or node.item.dtype.kind not in "bui":
+                continue
+            if shape not in (source.shape[-2:], source.sig_shape):
+                if shape[-2:] == source.shape[-2:]:
+                    message = f"The detector's mask {node} is not applied, as it has one a frame."
+                    warnings.warn(message, TilestreamWarning, stacklevel=2)
                 continue
             if len(shape) > source.sig_dims:
                 message = f"The detector's mask {node} is not applied, as a frame here is one row."

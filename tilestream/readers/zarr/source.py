@@ -53,7 +53,9 @@ class Objects:
             self.check(index, status := os.fstat(descriptor))
             start = max(0, start + status.st_size) if start < 0 else min(start, status.st_size)
             room = status.st_size - start
-            return os.pread(descriptor, room if size is None else min(size, room), start)
+            with open(descriptor, "rb", closefd=False) as file:  # one `pread` stops at 2 GiB
+                file.seek(start)
+                return file.read(room if size is None else min(size, room))
         finally:
             os.close(descriptor)
 
