@@ -74,4 +74,4 @@ def _draw(kind: int, sig_shape: tuple[int, int]) -> Array:
     beam = 4000 * np.exp(-0.5 * y**2 - 0.2 * x**2) * (kind != DARK)
     centres = np.linspace(-0.2, 0.2, POOL).reshape(-1, 1, 1)
     thickness = np.sqrt(np.maximum(0.5 - (x - centres) ** 2, 0)) * (kind == PROJECTION)
-    return rng.poisson(100 + beam * np.exp(-2 * thickness)).astype(np.uint16)
+    return np.asarray(rng.poisson(100 + beam * np.exp(-2 * thickness)).astype(np.uint16))

@@ -41,7 +41,7 @@ class Borrower:
         """A reader that has just replaced another has yet to check its GPU."""
         if not self._card and (fault := self.check(seat).fault) and plan.route.required:
             raise JobError(f"GPU {seat.gpu} can no longer be used: {fault}")
-        return self._card and self._card.work(plan)
+        return self._card.work(plan) if self._card else None
 
     def release(self) -> bool:
         """Whether this process can still use the GPU, after freeing all that it can there."""

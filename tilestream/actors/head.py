@@ -26,9 +26,8 @@ class QuietNode(Node):
 
     def start_log_monitor(self) -> None:
         """It passes on what workers print. As a thread, it saves importing Ray once more."""
-        monitor = LogMonitor(
-            self.node_ip_address, self.get_logs_dir_path(), self.get_gcs_client(), is_proc_alive
-        )
+        logs, gcs = self.get_logs_dir_path(), self.get_gcs_client()  # type: ignore[no-untyped-call]
+        monitor = LogMonitor(self.node_ip_address, logs, gcs, is_proc_alive)
         threading.Thread(target=monitor.run, daemon=True).start()
 
 

@@ -59,7 +59,7 @@ def _host_pickler() -> Any:
         def reducer_override(self, value: Any) -> Any:
             if on_gpu(value):
                 return np.asarray, (value.get(),)
-            return super().reducer_override(value)
+            return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
     return HostPickler
 

@@ -89,10 +89,10 @@ class RayRuntime:
             return list(range(count))
         # Ray tells which they are only by handing them out, so take them all for a moment.
         here = NodeAffinitySchedulingStrategy(node.id, soft=False)
-        scout = ray.remote(num_cpus=0, num_gpus=count, max_calls=0, scheduling_strategy=here)
-        answer = scout(_own_gpus).remote()
+        scout: Any = ray.remote(num_cpus=0, num_gpus=count, max_calls=0)(_own_gpus)
+        answer = scout.options(scheduling_strategy=here).remote()
         try:
-            return ray.get(answer, timeout=_SCOUT_SECONDS)
+            return list(ray.get(answer, timeout=_SCOUT_SECONDS))
         except RayError:  # what is free lies in fractions, or has just been taken
             ray.cancel(answer)
             return []
@@ -116,7 +116,8 @@ def _remote(cls: type) -> Any:
 
 def _own_gpus() -> list[int]:
     """By their place among the node's. `ray.get_gpu_ids` would give their names."""
-    return [gpu for gpu, _ in global_worker.core_worker.resource_ids()["GPU"]]
+    resources = global_worker.core_worker.resource_ids()  # type: ignore[attr-defined]
+    return [gpu for gpu, _ in resources["GPU"]]
 
 
 def _check_connected() -> None:

@@ -48,7 +48,7 @@ def helper(**options: Any) -> Callable[[F], F]:
 def decoder(function: Callable[[Numbers, Bytes, Bytes, Bytes, Bytes], int]) -> int:
     """Compile a decoder, and give its address."""
     signature = (NUMBERS, BYTES, BYTES, BYTES, BYTES), types.int64
-    compiled = CFunc(function, signature, locals={}, options=dict(_OPTIONS))
+    compiled: Any = CFunc(function, signature, locals={}, options=dict(_OPTIONS))
     compiled._cache = KernelCache(function)
     compiled.compile()
     _ALIVE.append(compiled)
