@@ -42,8 +42,11 @@ def cells(bench: Bench) -> Iterator[Cell]:
     cell = race(jobs.SUM_OF_TENTH, large, full, remark=f", {format_size(large.scan.nbytes)}")
     yield replace(cell, nbytes=large.scan.nbytes // 10, ceiling=None, stored_bytes=None)
 
-    alone = replace(tenth, name="one worker", tool=one_worker, target=0.9 * machine.CORES)
-    yield race(jobs.SUM, usual, alone, libertem=None, remark=f", {machine.CORES} workers")
+    for file in (usual, large):
+        alone = replace(ours(jobs.SUM, file), name="one worker", tool=one_worker)
+        alone = replace(alone, target=0.9 * machine.CORES)
+        remark = f", {format_size(file.scan.nbytes)}, {machine.CORES} workers"
+        yield replace(race(jobs.SUM, file, alone, libertem=None, remark=remark), ceiling=None)
 
     for file in (Npy(bench.data, scan), usual):
         evict = partial(machine.evict, file.path)
