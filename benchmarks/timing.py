@@ -10,8 +10,8 @@ from benchmarks.cells import Cell, Entry, Figure, Race, Tool
 
 Record = dict[str, Any]
 
-MOST_RUNS = 6
-ENOUGH_SECONDS = 0.5
+MOST_RUNS = 10
+ENOUGH_SECONDS = 1.0
 
 
 class Outcome(NamedTuple):
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 
 
 def best_time(entry: Entry, handle: Any) -> Outcome:
-    """The first run warms caches and compiles. More follow, until they fill half a second."""
+    """The first run warms caches and compiles. More follow, until they fill a second."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < MOST_RUNS and sum(times[1:]) < ENOUGH_SECONDS):
         entry.before()

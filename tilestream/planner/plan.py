@@ -13,7 +13,7 @@ DEFAULT_MEMORY = 256 * MiB
 MESSAGE_BYTES = 64 * MiB
 """Ray's work on a message costs as much as copying tens of MiB, so messages are big."""
 FORWARDED_BLOCK_BYTES = 16 * MiB
-"""Ray starts threads to store each array, so blocks that need not stay in cache are longer."""
+"""Preparing and storing a block cost more than a miss of the cache, so those sent are longer."""
 PARTITION_BYTES = 256 * MiB
 QUICK_PARTITION_BYTES = 512 * MiB
 BAND_BYTES = 16 * MiB
@@ -39,7 +39,7 @@ class Demand:
     quick: bool = False
     """Whether all that is done to the pixels is fast, beside the cost of a partition."""
     forwards: bool = False
-    """Whether readers send their blocks on and do nothing else with them."""
+    """Whether readers send their blocks on, and reduce none."""
     backends: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """The title of each consumer that runs inside the readers, and the arrays that it takes."""
     wide_bands: bool = False
