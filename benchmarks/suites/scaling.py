@@ -42,6 +42,7 @@ def cells(bench: Bench) -> Iterator[Cell]:
     cell = race(jobs.SUM_OF_TENTH, large, full, remark=f", {format_size(large.scan.nbytes)}")
     yield replace(cell, nbytes=large.scan.nbytes // 10, ceiling=None, stored_bytes=None)
 
+    file: Input
     for file in (usual, large):
         alone = replace(ours(jobs.SUM, file), name="one worker", tool=one_worker)
         alone = replace(alone, target=0.9 * machine.CORES)
