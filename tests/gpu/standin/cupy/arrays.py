@@ -1,3 +1,4 @@
+import gc
 import weakref
 
 import numpy as np
@@ -14,9 +15,9 @@ def wrapped(value):
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
     if id(owner) not in _sizes:
-        if owner.nbytes > 4096 and sum(_sizes.copy().values()) + owner.nbytes > scene.setting(
-            "capacity", 2**40
-        ):
+        if not _fits(owner.nbytes):
+            gc.collect()  # as CuPy's pool does before it gives up
+        if not _fits(owner.nbytes):
             raise cuda.memory.OutOfMemoryError(f"Out of memory allocating {owner.nbytes} bytes")
         _sizes[id(owner)] = owner.nbytes
         weakref.finalize(owner, _sizes.pop, id(owner))
@@ -24,6 +25,10 @@ def wrapped(value):
 
 
 _sizes = {}
+
+
+def _fits(size):
+    return size <= 4096 or sum(_sizes.copy().values()) + size <= scene.setting("capacity", 2**40)
 
 
 def _bare(value):
