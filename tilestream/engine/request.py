@@ -96,7 +96,7 @@ class Request:
             partition_bytes=self.partition_bytes,
             forced=self.forced,
             quick=all(sink.quick for sink in sinks) and not self.pipeline.runs_user_code,
-            forwards=not (self.reductions and self.fuse),
+            forwards=not self.fused,
             backends=tuple((e.title, accepted_backends(e.sink.backend)) for e in in_readers),
             wide_bands=self.wide_bands,
             notes=self._notes(),
