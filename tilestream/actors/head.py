@@ -43,7 +43,7 @@ def main(folder: str, settings: dict[str, Any]) -> None:
     try:
         parameters = RayParams(
             num_cpus=usable_cpus(),
-            temp_dir=folder,
+            temp_dir=os.path.join(folder, "r"),  # Ray opens this one to all users
             include_dashboard=False,
             no_monitor=True,
             _system_config=settings,

@@ -53,6 +53,8 @@ class _Thread:
 
 class InlineRuntime:
     in_process = private = True
+    folder: str | None = None
+    ref_type: type = _Ref
     inline_bytes = 0
 
     def __init__(self) -> None:

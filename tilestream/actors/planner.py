@@ -8,17 +8,20 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 from tilestream.actors.background import Background
 from tilestream.actors.gpus import Gpus
+from tilestream.actors.line import Answering
 from tilestream.actors.metrics import Metrics
 from tilestream.actors.parcel import CANCELLED, Failure, Parcel
 from tilestream.actors.pool import SILENCE_SECONDS, Member, ReaderPool
 from tilestream.actors.reader import Order
 from tilestream.actors.record import Holder, News, Record
 from tilestream.actors.runtime import Lost, Runtime
+from tilestream.actors.tuning import keep_freed_memory
 from tilestream.core.errors import SourceError
 from tilestream.core.geometry import Geometry
 from tilestream.planner import protocol as p
@@ -33,11 +36,11 @@ GRACE_SECONDS = 1.0
 """How long a reader may go on with a step of a closed job before it is replaced."""
 
 
-class Planner:
+class Planner(Answering):
     concurrent = True
 
     def __init__(self, runtime: Runtime, workers: int | None) -> None:
-        self._runtime = runtime
+        super().__init__(runtime)
         self._scheduler = Scheduler()
         self._background = Background(self._fail_all)
         self._pool = ReaderPool(runtime, workers, self._handle, self._background)
@@ -45,14 +48,17 @@ class Planner:
         self._records: defaultdict[int, Record] = defaultdict(Record)
         self._ended: dict[int, Failure | None] = {}
         """How each job ended, for the calls that come late."""
-        self._metrics = None if runtime.in_process else Metrics()
+        self._metrics = None if runtime.private else Metrics()  # nothing could collect them
+        if not runtime.in_process:
+            keep_freed_memory()
         self._orphaned: set[int] = set()
         self._never = asyncio.Event()
         """It holds the call that waits on it, which asyncio would let be collected."""
 
-    async def start(self) -> None:
+    async def start(self) -> str | None:
         await self._pool.refresh()
         self._background.start(self._watch())
+        return self._open_line()
 
     async def linger(self) -> None:
         """Never returns, so the call's failure tells of this actor's death."""
@@ -191,16 +197,18 @@ class Planner:
         if spec and gpu and member.seat and member.label in gpu.labels:
             loan = member.seat, gpu
         order = Order(read.job, start, read.last, read.failures, loan)
-        refs = self._runtime.call(member.actor, "step", order, spec, read.part, returns=3)
-        self._background.start(self._await_step(read, record, member, *refs))
+        bulky = bool(self._scheduler.jobs[read.job].rules.outlets)
+        step = member.line.call("step", order, spec, read.part, returns=3, bulky=bulky)
+        self._background.start(self._await_step(read, record, member, step))
 
     async def _await_step(
-        self, read: p.Read, record: Record, member: Member, outcome: Any, message: Any, partial: Any
+        self, read: p.Read, record: Record, member: Member, step: Future[Any]
     ) -> None:
         try:
-            outcome = await asyncio.wrap_future(self._runtime.future(outcome))
+            outcome, message, partial = await asyncio.wrap_future(step)
         except Lost as error:
-            death = Failure(f"its reader on {member.node.name} died. Ray says: {error}")
+            cause = await self._pool.cause_of_death(member, error)
+            death = Failure(f"its reader on {member.node.name} died. Ray says: {cause}")
             self._pool.lose(member, death)
             return
         member.heard = time.monotonic()
@@ -243,7 +251,7 @@ class Planner:
         for member in self._pool.members.values():
             if job in member.jobs:
                 member.jobs.remove(job)
-                self._runtime.call(member.actor, "forget", job)
+                member.line.call("forget", job)
 
     def _end_if_abandoned(self, job: int) -> None:
         record = self._records[job]

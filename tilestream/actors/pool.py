@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilestream.actors.background import Background
+from tilestream.actors.line import Line
 from tilestream.actors.parcel import Failure
 from tilestream.actors.reader import Greeting, Reader
 from tilestream.actors.runtime import Actor, Lost, Node, Runtime
@@ -38,6 +39,8 @@ class Member:
     """Its number within the node, which a reader that replaces it takes over."""
     seat: Seat | None
     greeting: Greeting | None = None
+    line: Line = field(init=False)
+    """For its steps, once it has joined."""
     jobs: set[int] = field(default_factory=set)
     """Those whose spec it has been sent."""
     heard: float = field(default_factory=time.monotonic)
@@ -150,6 +153,17 @@ class ReaderPool:
             self._notify(ReaderLost(member.number, cause))
             self._fill()
 
+    async def cause_of_death(self, member: Member, noticed: Lost) -> Lost:
+        """A line only breaks. Ray knows why, as when it killed the reader for lack of memory."""
+        if member.line.broken:
+            try:
+                await asyncio.wait_for(self.ask(member, "look_for", ("/",)), SILENCE_SECONDS)
+            except Lost as error:
+                return error
+            except TimeoutError:
+                pass
+        return noticed
+
     def check_on(self, member: Member) -> None:
         """Replace it if its process is frozen. Being slow, or holding the GIL, is not that."""
         if not member.probing:
@@ -205,8 +219,9 @@ class ReaderPool:
 
     async def _greet(self, member: Member) -> None:
         node = member.node
+        remote, seated = node.id != self._home, member.seat is not None
         try:
-            greeting = member.greeting = await self.ask(member, "hello", node.id != self._home)
+            greeting = member.greeting = await self.ask(member, "hello", remote, seated)
         except Lost as error:
             self._failed_starts[node.id] += 1
             if self._failed_starts[node.id] >= MAX_FAILED_STARTS * max(node.cpus, 1):
@@ -222,6 +237,9 @@ class ReaderPool:
                     "Install the same on every node, and make a new engine."
                 )
             elif member.number in self.members:
+                member.line = Line(self._runtime, member.actor, in_turn=bool(greeting.line))
+                if greeting.line:
+                    self._background.start(member.line.run(greeting.line))
                 self._notify(ReaderJoined(member.number, node.id, member.label))
                 return
         finally:

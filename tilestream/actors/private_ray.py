@@ -37,8 +37,8 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
 }
-_LONGEST_TEMP_FOLDER = 28
-"""Ray's sockets lie some 75 characters below it, and a socket's path may have about 104."""
+_LONGEST_TEMP_FOLDER = 26
+"""Ray's sockets lie some 77 characters below it, and a socket's path may have about 104."""
 
 
 class PrivateRay:
@@ -47,11 +47,11 @@ class PrivateRay:
 
     def __init__(self) -> None:
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_FOLDER
-        self._folder = tempfile.mkdtemp(prefix="ts", dir=None if short else "/tmp")
+        self.folder = tempfile.mkdtemp(prefix="ts", dir=None if short else "/tmp")
         self._token = secrets.token_hex(32)
         self._started = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        arguments = self._folder, json.dumps(SETTINGS)
+        arguments = self.folder, json.dumps(SETTINGS)
         self._head = subprocess.Popen(
             [sys.executable, "-P", "-m", "tilestream.actors.head", *arguments],
             stdin=subprocess.PIPE,
@@ -88,7 +88,7 @@ class PrivateRay:
             self._head.terminate()
         with contextlib.suppress(BrokenPipeError):
             self._head.communicate("\n")  # a forked child could keep the pipe from ever closing
-        shutil.rmtree(self._folder, ignore_errors=True)  # a head that was still importing left it
+        shutil.rmtree(self.folder, ignore_errors=True)  # a head that was still importing left it
         self._log.close()
         if "ray" in sys.modules:
             _forget_token()

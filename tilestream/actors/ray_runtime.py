@@ -23,10 +23,11 @@ _MANY_CALLS = 1_000_000
 
 class RayRuntime:
     in_process = False
+    ref_type: type = ray.ObjectRef
 
-    def __init__(self, private: bool = False) -> None:
-        self.private = private
-        self.inline_bytes = int(0.9 * (INLINE_BYTES if private else _STOCK_INLINE_BYTES))
+    def __init__(self, folder: str | None) -> None:
+        self.folder, self.private = folder, folder is not None
+        self.inline_bytes = int(0.9 * (INLINE_BYTES if folder else _STOCK_INLINE_BYTES))
 
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:
         if node is not None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilestream.actors.borrowing import Borrower, Checked
 from tilestream.actors.folding import Folder, as_read, tiles_for
+from tilestream.actors.line import Answering
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.runtime import Ref, Runtime
 from tilestream.actors.spec import JobSpec, Message
@@ -26,6 +27,7 @@ from tilestream.planner.devices import GpuPlan, Seat
 from tilestream.planner.partitioning import Partition, Tiling
 from tilestream.readers.files import on_another_node
 from tilestream.readers.memory import failed_attempts
+from tilestream.readers.source import Read
 from tilestream.transforms.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -60,11 +62,12 @@ class Greeting:
     pid: int
     beacon: Ref
     build: str | None
+    line: str | None
 
 
-class Reader:
+class Reader(Answering):
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        super().__init__(runtime)
         self._jobs: dict[int, _Work] = {}
         self._borrower = Borrower()
         self._watchdog = None
@@ -72,10 +75,11 @@ class Reader:
             self._watchdog = Watchdog()
             tune_reader_process()
 
-    def hello(self, remote: bool) -> Greeting:
+    def hello(self, remote: bool, seated: bool) -> Greeting:
         if remote:
             on_another_node.set()
-        return Greeting(os.getpid(), self._runtime.put(None), build() if remote else None)
+        line = None if seated else self._open_line()  # a GPU is bound to one thread
+        return Greeting(os.getpid(), self._runtime.put(None), build() if remote else None, line)
 
     def look_for(self, paths: tuple[str, ...]) -> Sight:
         return look_for(paths)
@@ -184,14 +188,21 @@ class _Work:
         pipeline = Pipeline(part.unpack(copy=False) if part else self._source, *self._views)
         self._states = self._folder.zero()
         self._watch.lap("starting")
-        with pipeline.source.reading() as stored, ExitStack() as uploads:
+        in_place = self._folder.reads_in_place and not (self._spec.outlets or pipeline.steps or gpu)
+        source = pipeline.source
+        with source.reading() as stored, source.viewing() as viewed, ExitStack() as uploads:
             for region in partition.regions:
                 length = tiling.block_length(region.sig, math.prod(pipeline.sig_shape))
                 read = stored
                 if gpu:
                     read = uploads.enter_context(gpu.reading(pipeline, stored, region, length))
-                if self._watchdog and self._spec.read_timeout:
-                    read = self._watchdog.guard(read, self._spec.read_timeout)
+                read = self._guarded(read)
+                if in_place:
+                    self._process(
+                        pipeline.in_place(self._guarded(viewed), read, region, length),
+                        region.pixels * pipeline.dtype.itemsize,
+                    )
+                    continue
                 feed = TileFeed(pipeline.blocks(read, region, length))
                 for piece in tiling.messages(region) if self._spec.outlets else [region]:
                     tile_bytes = piece.pixels * pipeline.dtype.itemsize
@@ -201,6 +212,10 @@ class _Work:
                     else:
                         self._process(blocks, tile_bytes)
         yield None
+
+    def _guarded(self, read: Read) -> Read:
+        seconds = self._spec.read_timeout
+        return self._watchdog.guard(read, seconds) if self._watchdog and seconds else read
 
     def _process(self, blocks: Iterator[Tile], tile_bytes: int) -> Message:
         plain = None in self._spec.outlets

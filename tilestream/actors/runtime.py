@@ -41,6 +41,9 @@ class Runtime(Protocol):
     """Whether values are passed as they are, without a copy."""
     private: bool
     """Whether it is this machine alone, which no node can join."""
+    folder: str | None
+    """That of a private Ray, which no other user can enter."""
+    ref_type: type
     inline_bytes: int
     """Up to this size, a value is cheaper inside a call or an answer than behind a ref."""
 

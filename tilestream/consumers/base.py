@@ -26,6 +26,12 @@ class Sink:
     """
     cuda_kernels: ClassVar[bool] = False
     """Marks a built-in that also takes CuPy arrays. Subclasses do not inherit the mark."""
+    reads_in_place: ClassVar[bool] = False
+    """Marks a built-in that takes frames as the file has them: apart, and in either byte order.
+
+    No bit of its result depends on where tiles end. Subclasses do not inherit the mark.
+    """
+
     quick: bool = False
     """Whether it handles about a gigabyte a second or more, so that long partitions pay."""
     result_axes: Literal["nav", "sig"] | None = None
@@ -112,6 +118,10 @@ class Consumer(Sink, ABC):
         that `setup` ran on. So it must be safe to repeat, and to call without `open`. A
         job with a checkpoint never calls it.
         """
+
+
+def reads_in_place(sink: Sink) -> bool:
+    return bool(vars(type(sink)).get("reads_in_place")) and sink.tile_shape is None
 
 
 def has_twin(sink: Sink) -> bool:

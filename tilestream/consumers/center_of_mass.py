@@ -49,7 +49,7 @@ class CenterOfMass(PerFrame):
 
     whole_frames = False
     quick = True
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
     value_shape = (3,)
 
     def __init__(

@@ -47,11 +47,11 @@ class Min(_Extreme):
     """The least value of each pixel, in the data's dtype. NaN wins, and stands for no frames."""
 
     choose = np.minimum
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
 
 
 class Max(_Extreme):
     """The greatest value of each pixel, in the data's dtype. NaN wins, and stands for no frames."""
 
     choose = np.maximum
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True

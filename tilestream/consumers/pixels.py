@@ -14,14 +14,19 @@ DENSE_OR_SPARSE = ("numpy", "scipy.sparse")
 
 def kernel_dtype(dtype: DType) -> DType:
     """The dtype in which kernels see pixels. They know no bool, float16 or complex."""
-    return np.dtype({"?": "B", "e": "f", "F": "f", "D": "d"}.get(dtype.char, dtype))
+    return np.dtype({"?": "B", "e": "f", "F": "f", "D": "d"}.get(dtype.char, dtype.char))
 
 
 def flat_pixels(data: Array) -> Array:
-    """Frames as the rows of a read-only array, so that each dtype compiles a kernel once."""
+    """Frames as the rows of a read-only array, so that each dtype compiles a kernel once.
+
+    Frames that lie apart, or in the other byte order, stay so.
+    """
     if on_gpu(data):
         return data.reshape(len(data), -1)
-    pixels = np.ascontiguousarray(data, kernel_dtype(data.dtype)).reshape(len(data), -1)
+    dtype = kernel_dtype(data.dtype)
+    as_stored = dtype.char == data.dtype.char and data.flags.aligned and data[:1].flags.c_contiguous
+    pixels = (data if as_stored else np.ascontiguousarray(data, dtype)).reshape(len(data), -1)
     pixels.flags.writeable = False
     return pixels
 

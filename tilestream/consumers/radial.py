@@ -27,7 +27,7 @@ class RadialProfile(MaskSums):
     and a ring with none is NaN.
     """
 
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
 
     def __init__(
         self,

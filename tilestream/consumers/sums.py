@@ -25,7 +25,7 @@ class Sum(PerPixel):
     """The sum of the frames: exact in int64 or uint64 for integers, else float64 or complex128."""
 
     backend = DENSE_OR_SPARSE
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
     correction: Correct | None = None
 
     def take_over(self, correction: Correct, raw: DType) -> None:
@@ -75,7 +75,7 @@ class Sum(PerPixel):
 class Mean(Sum):
     """The mean frame, in float64 or complex128."""
 
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
 
     def accumulator(self, frames: int) -> DType:
         # 64-bit integers can wrap in a sum whose mean is in range.
@@ -125,7 +125,7 @@ class LogSum(PerPixel):
     """The sum over frames of log(frame - frame.min() + 1), in float64."""
 
     whole_frames = True
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
 
     def setup(self, meta: Meta) -> None:
         require_real(self, meta)

@@ -36,7 +36,7 @@ class FrameSum(PerFrame):
     whole_frames = False
     quick = True
     backend = DENSE_OR_SPARSE
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
 
     def setup(self, meta: Meta) -> None:
         self.value_dtype = float_dtype(meta.dtype)
@@ -104,7 +104,7 @@ class Masks(MaskSums):
     the absolute terms. A NaN or Inf under a zero weight does not count.
     """
 
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
     dark_sums: Array | None = None
 
     def __init__(self, masks: Any) -> None:

@@ -1,15 +1,19 @@
 """An engine's warm actors: the planner with its readers, and idle consumer actors."""
 
+import asyncio
 import contextlib
 import itertools
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from tilestream.actors.host import Host
 from tilestream.actors.inbox import planner_lost
+from tilestream.actors.line import Line
 from tilestream.actors.parcel import Failure
 from tilestream.actors.planner import Planner
 from tilestream.actors.runtime import Actor, Lost, Runtime
@@ -43,7 +47,8 @@ class Crew:
     def plan(self, pipeline: Pipeline, demand: Demand, paths: tuple[str, ...]) -> Plan:
         route = route_of(pipeline, demand, self.settings.device)
         # Not asking spares a tenth of a short job. One that needs a GPU asks, to be refused.
-        if self._capacity and not route.required and not self._ended.done():
+        alive = not (self._ended.done() or self.planner.broken)
+        if self._capacity and not route.required and alive:
             return make_plan(pipeline.geometry, demand, self._capacity)
         plan: Plan | Failure = self._ask("plan", pipeline.geometry, demand, route, paths)
         if isinstance(plan, Failure):
@@ -65,13 +70,13 @@ class Crew:
             planner, started = self.planner, self._started
         try:
             started.result()
-            return self.runtime.get(self.runtime.call(planner, method, *args))
+            return planner.call(method, *args).result()
         except Lost as error:
             if last_try:
                 raise planner_lost(error) from None
         with self._lock:
             if self.planner is planner:
-                self.runtime.kill(planner)
+                self.runtime.kill(planner.actor)
                 self._start_planner()
         return self._ask(method, *args, last_try=True)
 
@@ -107,17 +112,23 @@ class Crew:
     def close(self) -> None:
         if self.runtime.in_process:  # on Ray, readers die with the planner that made them
             with contextlib.suppress(Lost):
-                self.runtime.get(self.runtime.call(self.planner, "stop"))
-        for actor in (self.planner, *self._idle_hosts):
+                self.planner.call("stop").result()
+        for actor in (self.planner.actor, *self._idle_hosts):
             self.runtime.kill(actor)
 
     def _start_planner(self) -> None:
         runtime = self.runtime
-        self.planner = runtime.spawn(
-            Planner, runtime, self.settings.workers, node=runtime.this_node()
-        )
-        self._started = runtime.future(runtime.call(self.planner, "start"))
-        self._ended = runtime.future(runtime.call(self.planner, "linger"))
+        actor = runtime.spawn(Planner, runtime, self.settings.workers, node=runtime.this_node())
+        self.planner = Line(runtime, actor)
+        self._started, self._ended = self.planner.call("start"), self.planner.call("linger")
+        if runtime.folder:
+            connect = partial(_connect, self.planner, self._started)
+            threading.Thread(target=connect, name="tilestream line", daemon=True).start()
+
+
+def _connect(line: Line, started: Future[str | None]) -> None:
+    if not started.exception() and (address := started.result()):
+        asyncio.run(line.run(address))
 
 
 def _amounts(options: Mapping[str, Any]) -> Counter[str]:

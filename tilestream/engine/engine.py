@@ -214,7 +214,8 @@ class Engine:
             return InlineRuntime()
         from tilestream.actors.ray_runtime import RayRuntime
 
-        return RayRuntime(private=self._connection.private is not None)
+        private = self._connection.private
+        return RayRuntime(private.folder if private else None)
 
     def _start(self, course: Course, progress: bool) -> Job:
         with self._lock:

@@ -1,6 +1,5 @@
 """One pass over a dataset, from the caller's side."""
 
-import contextlib
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -13,6 +12,7 @@ from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.record import News
 from tilestream.actors.runtime import Lost
 from tilestream.actors.saving import Bookmark
+from tilestream.actors.spec import JobSpec
 from tilestream.actors.stopwatch import Stopwatch
 from tilestream.core.errors import user_code
 from tilestream.engine.checkpoint import Checkpoint
@@ -50,7 +50,7 @@ class Run:
         self._rules = self._make_rules(bookmarks)
         # They all run on this node, however big the cluster.
         reducers = min(plan.workers, len(self.plan.partitions), os.cpu_count() or 1)
-        self._seats = Seats(crew, request, self._planner, self._job, reducers, bookmarks)
+        self._seats = Seats(crew, request, self._planner.actor, self._job, reducers, bookmarks)
         self._report = Report()
         self._partials: dict[int, Future[Parcel]] = {}
         self._events: list[p.JobEvent] = []
@@ -59,7 +59,7 @@ class Run:
     @property
     def address(self) -> Address:
         """Of its first outlet."""
-        return Address(self._runtime, self._planner, self._job, outlet=0)
+        return Address(self._runtime, self._planner.actor, self._job, outlet=0)
 
     @property
     def report(self) -> Report:
@@ -89,8 +89,7 @@ class Run:
             self.close(failure)
 
     def close(self, failure: Failure | None) -> None:
-        with contextlib.suppress(Lost):
-            self._call("close", self._job, failure)
+        self._planner.call("close", self._job, failure)
         self._seats.abort()
         self._partials.clear()
         if self._checkpoint:
@@ -116,11 +115,10 @@ class Run:
         if not source.shipped:
             with user_code("Pickling the dataset"):
                 spec = replace(spec, source=Parcel.pack(source))
-        if spec.nbytes > self._runtime.inline_bytes:
-            spec = self._runtime.put(spec)
+        spec = self._sendable(spec)
         streams = self.request.streams.count if self.request.streams else 0
         poll: Future[News] | None
-        poll = self._call("submit", self._job, self._rules, self.plan, [spec], streams)
+        poll = self._planner.call("submit", self._job, self._rules, self.plan, [spec], streams)
         self._seats.start(spec)
         while poll or self._seats.running:
             next_partial = self._partials.get(self.merger.count)
@@ -132,7 +130,7 @@ class Run:
             if news:
                 self._take(news)
             if self._seats.attend() and not poll:  # a replay takes the job up again
-                poll = self._call("poll", self._job, [])
+                poll = self._planner.call("poll", self._job, [])
             self._merge()
             if not self._rules.outlets and self.merger.count == len(self.plan.partitions):
                 self._report = replace(
@@ -142,9 +140,9 @@ class Run:
                 return  # the planner could only confirm it
             events, self._events = self._events, []
             if news:
-                poll = None if news.complete else self._call("poll", self._job, events)
+                poll = None if news.complete else self._planner.call("poll", self._job, events)
             elif events:
-                self._call("tell", *events)
+                self._planner.call("tell", *events)
             on_news()
 
     def _take(self, news: News) -> None:
@@ -157,9 +155,12 @@ class Run:
             self._watch.lap()
             part = self.request.pipeline.part(self.plan.partitions[partition].regions)
             with user_code("Pickling the dataset"):
-                ref = self._runtime.put(Parcel.pack(part))
-            self._call("tell", p.PartShipped(self._job, partition, ref))
+                packed = self._sendable(Parcel.pack(part))
+            self._planner.call("tell", p.PartShipped(self._job, partition, packed))
             self._watch.lap("shipping")
+
+    def _sendable(self, value: JobSpec | Parcel) -> Any:
+        return value if value.nbytes < self._runtime.inline_bytes // 2 else self._runtime.put(value)
 
     def _merge(self) -> None:
         merger, before = self.merger, self.merger.count
@@ -178,6 +179,3 @@ class Run:
         if self._checkpoint:
             self._checkpoint.keep(merger)
             self._watch.lap("checkpointing")
-
-    def _call(self, method: str, *args: Any) -> Future[Any]:
-        return self._runtime.future(self._runtime.call(self._planner, method, *args))

@@ -12,22 +12,26 @@ LANES = 32
 AHEAD = 1024
 
 
+@simd.taking_pixels
 @kernel
 def frame_sums(pixels: Array, zero: Any, terms: int, out: Array) -> None:
     """Partial sums have the type of `zero`, and take at most `terms` pixels."""
     frames, width = pixels.shape
     body = width - width % LANES
     for frame in range(frames):
+        origin = frame * simd.pitch(pixels)
         for first in range(0, body, terms):
             sums = simd.zeros(zero, 1, 16)
             for i in range(first, min(first + terms, body), LANES):
-                x = simd.load(pixels, frame * width + i, 0, 1, LANES)
+                simd.prefetch(pixels, origin + i + AHEAD)
+                x = simd.load(pixels, origin + i, 0, 1, LANES)
                 sums = simd.add(sums, x)
             out[frame] += simd.totals(sums)[0]
         for i in range(body, width):
-            out[frame] += np.float64(pixels[frame, i])
+            out[frame] += np.float64(simd.element(pixels, origin + i))
 
 
+@simd.taking_pixels
 @kernel
 def moments(
     pixels: Array, lines: Array, starts: Array, bits: Array, xs: Array, zero: Any, out: Array
@@ -38,13 +42,13 @@ def moments(
     the 16 pixels from `starts[b]` on, which lie at `xs[b]`; `bits` is (lines, blocks). The sum of
     one line or column has the type of `zero`.
     """
-    frames, width = pixels.shape
+    frames, pitch = len(pixels), simd.pitch(pixels)
     columns = np.full(xs.size, zero)
     for frame in range(frames):
         total = by_y = simd.zeros(out, 1, 4)
         by_x = simd.zeros(out, 1, 16)
         for line in range(len(lines)):
-            origin = frame * width + lines[line, 0]
+            origin = frame * pitch + lines[line, 0]
             sums = simd.zeros(zero, 1, 8)
             for block in range(lines[line, 2], lines[line, 3]):
                 start = origin + starts[np.uintp(block)]

@@ -33,9 +33,9 @@ def binary_sums(rows: int) -> Callable[..., None]:
         pixels: Array, segments: Array, offsets: Array, bits: Array, zero: Any, out: Array
     ) -> None:
         stride = len(pixels) // rows
-        gap = stride * pixels.shape[1]
+        gap = stride * simd.pitch(pixels)
         for frame in range(stride):
-            origin = frame * pixels.shape[1]
+            origin = frame * simd.pitch(pixels)
             for segment in range(len(segments)):
                 sums = simd.zeros(zero, rows, 8)
                 for block in range(segments[segment, 0], segments[segment, 1]):
@@ -63,7 +63,7 @@ def weighted_sums(rows: int, group: int, lanes: int, guard: bool) -> Callable[..
     def weighted_sums(
         pixels: Array, segments: Array, offsets: Array, weights: Array, out: Array
     ) -> None:
-        frames, width = pixels.shape
+        frames, pitch = len(pixels), simd.pitch(pixels)
         for segment in range(len(segments)):
             first, end, column = segments[segment, 0], segments[segment, 1], segments[segment, 2]
             for frame in range(0, frames, rows):
@@ -71,10 +71,10 @@ def weighted_sums(rows: int, group: int, lanes: int, guard: bool) -> Callable[..
                 for link in range(first, end, LINK):
                     sums = simd.zeros(weights, cells, lanes)
                     for block in range(link, min(link + LINK, end)):
-                        start = frame * width + offsets[np.uintp(block)]
+                        start = frame * pitch + offsets[np.uintp(block)]
                         for row in range(rows):
-                            simd.prefetch(pixels, start + (rows + row) * width)
-                        x = simd.cast(simd.load(pixels, start, width, rows, lanes), weights)
+                            simd.prefetch(pixels, start + (rows + row) * pitch)
+                        x = simd.cast(simd.load(pixels, start, pitch, rows, lanes), weights)
                         sums = simd.add_products(sums, x, weights, block * size, guard)
                     links = simd.add(links, sums)
                 totals = simd.totals(simd.cast(simd.fold(links, 4), out))
@@ -106,12 +106,12 @@ def scattered_sums(rows: int) -> Callable[..., None]:
     def scattered_sums(
         pixels: Array, segments: Array, offsets: Array, weights: Array, out: Array
     ) -> None:
-        frames, width = pixels.shape
+        frames, pitch = len(pixels), simd.pitch(pixels)
         for frame in range(0, frames, rows):
             for segment in range(len(segments)):
                 sums = others = simd.zeros(out, rows, 1)
                 for block in range(segments[segment, 0], segments[segment, 1]):
-                    x = simd.load(pixels, frame * width + offsets[np.uintp(block)], width, rows, 1)
+                    x = simd.load(pixels, frame * pitch + offsets[np.uintp(block)], pitch, rows, 1)
                     added = simd.add_products(sums, simd.cast(x, out), weights, block, False)
                     sums, others = others, added  # in turn, so that neither waits for the other
                 totals = simd.totals(simd.add(sums, others))
@@ -130,16 +130,16 @@ def labelled_sums(rows: int) -> Callable[..., None]:
 
     @simd.specialised(rows)
     def labelled_sums(pixels: Array, labels: Array, zero: Any, out: Array) -> None:
-        frames, width = pixels.shape
+        (frames, width), pitch = pixels.shape, simd.pitch(pixels)
         body = width - width % 8
         for frame in range(0, frames, rows):
             sums = np.full((out.shape[1] + 1, rows), zero)
             for i in range(0, body, 8):
-                x = simd.load(pixels, frame * width + i, width, rows, 8)
+                x = simd.load(pixels, frame * pitch + i, pitch, rows, 8)
                 simd.add_at(sums, labels, i, simd.transpose(x))
             for row in range(rows):
                 for i in range(body, width):
-                    sums[labels[i], row] += pixels[frame + row, i]
+                    sums[labels[i], row] += simd.element(pixels, (frame + row) * pitch + i)
                 for column in range(out.shape[1]):
                     out[frame + row, column] = sums[column, row]
 

@@ -1,45 +1,54 @@
 """Fold the rows of `pixels`, which is (frames, pixels), into accumulators with one value a pixel.
 
-Each pass takes several frames, so that the accumulators are touched less often. They come from
-distant parts of the tile, which leaves the CPU a few long streams to prefetch.
+Each pass takes several frames, so that the accumulators are touched less often, and big frames
+are taken a band at a time, so that those stay in cache.
 """
 
 import numpy as np
 
 from tilestream.core.shapes import Array
+from tilestream.kernels import simd
 from tilestream.kernels.jit import kernel
 
 ROWS = 4
+BAND = 2**16
 
 
+@simd.taking_pixels
 @kernel
 def add_frames(pixels: Array, sums: Array) -> None:
-    frames, width = pixels.shape
-    stride = frames // ROWS
-    for frame in range(stride):
-        for i in range(width):
-            total = sums[i]
-            for row in range(ROWS):
-                total += sums.dtype.type(pixels[np.uintp(frame + row * stride), i])
-            sums[i] = total
-    for frame in range(stride * ROWS, frames):
-        for i in range(width):
-            sums[i] += sums.dtype.type(pixels[np.uintp(frame), i])
+    """In the order of the frames, so that no bit depends on where tiles end."""
+    frames, pitch = len(pixels), simd.pitch(pixels)
+    body = frames - frames % ROWS
+    for start in range(0, len(sums), BAND):
+        band = sums[start : start + BAND]
+        for frame in range(0, body, ROWS):
+            origin = frame * pitch + start
+            for i in range(len(band)):
+                total = band[i]
+                for row in range(ROWS):
+                    total += sums.dtype.type(simd.element(pixels, origin + row * pitch + i))
+                band[i] = total
+        for frame in range(body, frames):
+            for i in range(len(band)):
+                band[i] += sums.dtype.type(simd.element(pixels, frame * pitch + start + i))
 
 
+@simd.taking_pixels
 @kernel
 def keep_extremes(pixels: Array, greatest: bool, extremes: Array) -> None:
     """A NaN, once seen, stays."""
-    frames, width = pixels.shape
-    stride = -(-frames // ROWS)
-    for frame in range(stride):
-        for i in range(width):
-            best = extremes[i]
-            for row in range(ROWS):  # past the end, the last frame again does no harm
-                value = pixels[np.uintp(min(frame + row * stride, frames - 1)), i]
-                better = (value > best if greatest else value < best) | (value != value)
-                best = value if better else best
-            extremes[i] = best
+    frames, pitch = len(pixels), simd.pitch(pixels)
+    for start in range(0, len(extremes), BAND):
+        band = extremes[start : start + BAND]
+        for frame in range(0, frames, ROWS):
+            for i in range(len(band)):
+                best = band[i]
+                for row in range(ROWS):  # past the end, the last frame again does no harm
+                    value = simd.element(pixels, min(frame + row, frames - 1) * pitch + start + i)
+                    better = (value > best if greatest else value < best) | (value != value)
+                    best = value if better else best
+                band[i] = best
 
 
 @kernel(fastmath={"contract"})
@@ -67,19 +76,20 @@ def add_moments(pixels: Array, count: int, means: Array, squares: Array) -> None
             squares[i] += deviation * deviation * (1 - share)
 
 
+@simd.taking_pixels
 @kernel
 def multiply_frames(pixels: Array, floors: Array, products: Array) -> None:
-    """Multiply by `frame - floor + 1` for each frame."""
-    frames, width = pixels.shape
-    stride = frames // ROWS
-    for frame in range(stride):
-        for i in range(width):
+    """Multiply by `frame - floor + 1` for each frame, in their order."""
+    frames, pitch = len(pixels), simd.pitch(pixels)
+    body = frames - frames % ROWS
+    for frame in range(0, body, ROWS):
+        for i in range(len(products)):
             product = products[i]
-            for row in range(ROWS):
-                index = np.uintp(frame + row * stride)
-                product *= np.float64(pixels[index, i]) - floors[index] + 1
+            for row in range(frame, frame + ROWS):
+                value = np.float64(simd.element(pixels, row * pitch + i))
+                product *= value - floors[np.uintp(row)] + 1
             products[i] = product
-    for frame in range(stride * ROWS, frames):
+    for frame in range(body, frames):
         floor = floors[frame]
-        for i in range(width):
-            products[i] *= np.float64(pixels[np.uintp(frame), i]) - floor + 1
+        for i in range(len(products)):
+            products[i] *= np.float64(simd.element(pixels, frame * pitch + i)) - floor + 1

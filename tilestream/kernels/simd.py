@@ -2,10 +2,12 @@
 
 A `Vectors` value is a few rows of a few lanes, both fixed at compile time. Operations become
 LLVM's generic vector instructions, so they run on any CPU, and add in the same order on each.
-Arrays are C-contiguous and indexed as if flat. Nothing here checks bounds.
+Arrays are indexed as if flat, so row r of one starts at `r * pitch(array)`. Loads undo the byte
+order of those that `taking_pixels` has marked as swapped. Nothing here checks bounds.
 """
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -13,9 +15,21 @@ from numba import types
 from numba.core import cgutils
 
 from tilestream.kernels.jit import kernel
-from tilestream.kernels.vectors import I32, Emitter, Vectors, emits, operation
+from tilestream.kernels.vectors import I32, Emitter, Vectors, emits, number_type, operation
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def taking_pixels(compiled: F) -> F:
+    """Let a kernel's first array be in either byte order, which numba has no types for."""
+
+    @wraps(compiled, updated=())
+    def call(pixels: Any, *others: Any) -> Any:
+        if not pixels.dtype.isnative:
+            pixels = pixels.view([("swapped", pixels.dtype.newbyteorder("="))])
+        return compiled(pixels, *others)
+
+    return call  # type: ignore[return-value]
 
 
 def specialised(*constants: object) -> Callable[[F], F]:
@@ -23,9 +37,31 @@ def specialised(*constants: object) -> Callable[[F], F]:
 
     def compile_closure(function: F) -> F:
         function.__qualname__ = "_".join(map(str, (function.__name__, *constants)))
-        return kernel(function)
+        return taking_pixels(kernel(function))
 
     return compile_closure
+
+
+@operation
+def pitch(_: Any, array: Any) -> Any:
+    """How many elements apart the rows of a 2-D array start."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        fields = context.make_array(array)(context, builder, values[0])
+        if array.layout == "C":  # NumPy leaves the stride of a single row open
+            return builder.extract_value(fields.shape, 1)
+        return builder.sdiv(builder.extract_value(fields.strides, 0), fields.itemsize)
+
+    return types.intp(array), generate
+
+
+@operation
+def element(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        as_type = context.get_value_type(signature.return_type)
+        return Emitter(context, builder).read(as_type, array, *values)
+
+    return number_type(array)(array, types.intp), generate
 
 
 @operation
@@ -40,7 +76,7 @@ def zeros(_: Any, like: Any, rows: Any, lanes: Any) -> Any:
 @operation
 def load(_: Any, array: Any, index: Any, stride: Any, rows: Any, lanes: Any) -> Any:
     """Row r holds the elements from `index + r * stride` on."""
-    result = Vectors(array.dtype, rows.literal_value, lanes.literal_value)
+    result = Vectors(number_type(array), rows.literal_value, lanes.literal_value)
 
     def emit(e: Emitter, data: Any, start: Any, step: Any, *_: Any) -> Any:
         starts = [e.ir.add(start, e.ir.mul(step, step.type(r))) for r in range(result.rows)]

@@ -21,6 +21,12 @@ class Vectors(types.Type):  # type: ignore[misc]
         super().__init__(f"Vectors({dtype}, {rows}, {lanes})")
 
 
+def number_type(like: Any) -> Any:
+    """That of a scalar, or of an array's elements. Swapped ones are records of one field."""
+    dtype = getattr(like, "dtype", like)
+    return dtype.members[0][1] if isinstance(dtype, types.Record) else dtype
+
+
 class _VectorsModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Vectors) -> None:
         row = ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes)
@@ -45,8 +51,22 @@ class Emitter:
         )
 
     def load(self, result: Vectors, kind: Any, array: Any, index: Any) -> Any:
-        pointer = self.row_type(result).as_pointer()
-        return self.ir.load(self.ir.bitcast(self.address(kind, array, index), pointer), align=1)
+        return self.read(self.row_type(result), kind, array, index)
+
+    def read(self, as_type: Any, kind: Any, array: Any, index: Any) -> Any:
+        """A number or a row of them, in native byte order."""
+        value = self.ir.load(
+            self.ir.bitcast(self.address(kind, array, index), as_type.as_pointer()), align=1
+        )
+        if not isinstance(kind.dtype, types.Record):
+            return value
+        size = kind.dtype.size
+        if not isinstance(as_type, ir.VectorType):
+            word = self.ir.bswap(self.ir.bitcast(value, ir.IntType(8 * size)))
+            return self.ir.bitcast(word, as_type)
+        length = size * as_type.count
+        each_byte = self.ir.bitcast(value, ir.VectorType(ir.IntType(8), length))
+        return self.ir.bitcast(self.pick(each_byte, [i ^ size - 1 for i in range(length)]), as_type)
 
     def store(self, kind: Any, array: Any, index: Any, row: Any) -> None:
         pointer = self.ir.bitcast(self.address(kind, array, index), row.type.as_pointer())

@@ -46,7 +46,7 @@ class _Mapping:
 
 def _in_single_pages(window: Array) -> bool:
     """Then a fault maps 64 KiB, so that even neighbouring probes each take one."""
-    probes = (np.arange(4)[:, None] * MiB + np.arange(4) * 64 * KiB).ravel()
+    probes = (np.arange(4)[:, None] * (len(window) // 4) + np.arange(4) * 64 * KiB).ravel()
     before = resource.getrusage(_THIS_THREAD).ru_minflt
     window.take(probes, mode="clip")
     return resource.getrusage(_THIS_THREAD).ru_minflt - before > 0.8 * len(probes)

@@ -28,7 +28,7 @@ from tilestream.core.shapes import (
 from tilestream.core.sizes import KiB, MiB
 from tilestream.readers.fetch import Fetcher
 from tilestream.readers.files import Stamp
-from tilestream.readers.source import Read, Source
+from tilestream.readers.source import Read, Source, View
 
 MAX_GAP = 96 * KiB
 """Skipping fewer bytes than this costs more than fetching them."""
@@ -100,6 +100,28 @@ class RangeSource(Source):
                 yield partial(self._read_packed, self.packing, fetcher)
             else:
                 yield partial(self._read_plain, fetcher)
+
+    @contextmanager
+    def viewing(self) -> Iterator[View]:
+        with Fetcher() as fetcher:
+            yield partial(self._view, fetcher)
+
+    def _view(self, fetcher: Fetcher, frames: Frames, sig: Box) -> Array | None:
+        dtype, (firsts, origins) = self.dtype, self._table
+        start, rows, row_bytes = _rows(self.sig_shape, box_key(sig), dtype.itemsize)
+        extent = firsts.searchsorted(frames[0], "right") - 1
+        start += int(origins[extent] + (frames[0] - firsts[extent]) * self.stride)
+        plain = not self.packing and dtype.kind in "iuf" and dtype != np.float16
+        aligned = not (start | self.stride) % dtype.itemsize
+        in_a_row = frames[-1] < firsts[extent + 1] and (np.diff(frames) == 1).all()
+        if not (plain and aligned and in_a_row and len(rows) == 1):
+            return None
+        stop = start + (len(frames) - 1) * self.stride + row_bytes
+        if (raw := fetcher.view(self.extents[extent].file, start, stop)) is None:
+            return None
+        shape, stored = box_shape(sig), dtype.newbyteorder() if self.swapped else dtype
+        strides = self.stride, *c_strides(shape, dtype.itemsize)
+        return np.ndarray((len(frames), *shape), stored, raw, strides=strides)
 
     def _ranges(self, frames: Frames, start: int, stop: int) -> tuple[list[list[int]], Array]:
         from tilestream.kernels.ranges import build_ranges

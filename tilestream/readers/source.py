@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -28,6 +28,14 @@ a read-only view, but no later call changes it. A sparse source gives a SciPy CS
 flat row a frame instead. One call decodes each chunk that it touches once, and holds little more
 than its result and one chunk. Missing or damaged data raises a `SourceError`, chained to the
 `OSError` if there was one.
+"""
+
+
+View: TypeAlias = Callable[[Frames, Box], Array | None]
+"""Gives the same pixels as `Read` where they lie, or None if that is impossible or slower.
+
+They are read-only and aligned. Each frame is contiguous, but frames may lie apart, and be in
+either byte order.
 """
 
 
@@ -123,6 +131,10 @@ class Source(ABC):
 
         Arrays that were read stay valid after it closes.
         """
+
+    def viewing(self) -> AbstractContextManager[View]:
+        """As `reading`, for those who need no copy."""
+        return nullcontext(lambda frames, sig: None)
 
     @property
     def shipped(self) -> bool:

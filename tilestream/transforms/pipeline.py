@@ -16,12 +16,16 @@ from tilestream.core.shapes import Array, Box, DType, Frames, Shape, box_shape, 
 from tilestream.core.sizes import MiB
 from tilestream.core.tile import Tile
 from tilestream.core.tiling import rows
-from tilestream.readers.source import Read, Source
+from tilestream.readers.source import Read, Source, View
 from tilestream.transforms.mapping import Map, apply_with_halo, with_neighbours
 from tilestream.transforms.step import Step
 
 BLOCK_BYTES = 4 * MiB
 """Small enough to stay in cache from decoder to reduction, big enough to hide Python's cost."""
+
+
+VIEW_BLOCKS = 16
+"""Pixels that are used once, where they lie, need no cache. So this many blocks make one view."""
 
 
 def stored_edges(source: Source) -> tuple[Edges, ...]:
@@ -135,6 +139,16 @@ class Pipeline:
             else:
                 blocks = _apply(step, blocks, output.sig)
         return blocks
+
+    def in_place(self, view: View, read: Read, region: Region, block_frames: int) -> Iterator[Tile]:
+        """`blocks` without steps, for one who takes tiles of any length, as they are stored."""
+        offset, sig = self.scan.offset, region.sig
+        for run in self._batches(region, VIEW_BLOCKS * block_frames):
+            if (data := view(run + offset, sig)) is not None:
+                yield Tile(data, run, sig)
+                continue
+            for frames in self._batches(Region(run, sig), block_frames):
+                yield Tile(read(frames + offset, sig), frames, sig)
 
     def reads(self, region: Region, block_frames: int) -> Iterator[tuple[Frames, Box]]:
         """What `blocks` will ask of `read`, for a reader that works ahead."""
