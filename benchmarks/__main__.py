@@ -54,11 +54,12 @@ def main(
             if re.search(only, cell.name)
         ]
         sample = Npy(bench.data, Scan(bench.size)).make()
-        inputs = [sample, *(make_input() for _, cell in chosen for make_input in cell.needs)]
+        for _, cell in chosen:
+            for make_input in cell.needs:
+                make_input()
         if make:
             return
-        for path in {each for each in inputs if isinstance(each, Path) and each.is_file()}:
-            machine.reload(path)
+        machine.reload(sample)
         hardware = machine.describe(sample)
         earlier = json.loads(reuse.read_text())["records"] if reuse else []
         records = run_cells([cell for _, cell in chosen], {r["name"]: r for r in earlier})

@@ -4,8 +4,10 @@ import gc
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks import machine
 from benchmarks.cells import Cell, Entry, Figure, Race, Tool
 
 Record = dict[str, Any]
@@ -34,18 +36,20 @@ def best_time(entry: Entry, handle: Any) -> Outcome:
 
 def run_cells(cells: Sequence[Cell], earlier: Mapping[str, Record]) -> list[Record]:
     """Races that are in `earlier` take their peers' and ceilings' times from there."""
-    work: dict[Tool, dict[Entry | Figure, str]] = {}
+    work: dict[Tool, dict[Entry | Figure, tuple[str, Cell]]] = {}
     for cell in cells:
         if isinstance(cell, Figure):
-            work.setdefault(cell.tool, {})[cell] = cell.name
+            work.setdefault(cell.tool, {})[cell] = cell.name, cell
             continue
         others = [] if cell.name in earlier else [*cell.peers, cell.ceiling]
         for entry in filter(None, [cell.ours, *others]):
-            work.setdefault(entry.tool, {})[entry] = f"{cell.name}: {entry.name} {entry.setting}"
+            label = f"{cell.name}: {entry.name} {entry.setting}"
+            work.setdefault(entry.tool, {}).setdefault(entry, (label, cell))
     outcomes: dict[Entry | Figure, Outcome] = {}
     for tool, items in work.items():
         with tool() as handle:
-            for item, label in items.items():
+            for item, (label, cell) in items.items():
+                _reload_inputs(cell)
                 start = time.perf_counter()
                 outcome = outcomes[item] = _attempt(item, handle)
                 said = outcome.error or f"{outcome.value:.4g}"
@@ -58,6 +62,13 @@ def run_cells(cells: Sequence[Cell], earlier: Mapping[str, Record]) -> list[Reco
         else _race_record(cell, outcomes, earlier.get(cell.name))
         for cell in cells
     ]
+
+
+def _reload_inputs(cell: Cell) -> None:
+    """The system drops idle files, and the first tool to touch one decides how it is cached."""
+    for path in (make() for make in cell.needs):
+        if isinstance(path, Path) and path.is_file():
+            machine.reload(path)
 
 
 def _attempt(item: Entry | Figure, handle: Any) -> Outcome:
