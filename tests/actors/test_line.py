@@ -66,8 +66,8 @@ def test_calls_keep_their_order_whichever_way_they_go(runtime, line):
 
 
 def test_ray_carries_big_values_and_errors(runtime, line):
-    assert line.call("note", np.ones(2**22, np.uint8)).result(60) != "line"
-    for count, kind in [(2**20, np.ndarray), (2**22, runtime.ref_type)]:
+    assert line.call("note", np.ones(2**23, np.uint8)).result(60) != "line"
+    for count, kind in [(2**20, np.ndarray), (2**23, runtime.ref_type)]:
         word, ones = line.call("ones", count, returns=2).result(60)
         assert (word, type(ones), runtime.get(ones).sum()) == ("made", kind, count)
     with pytest.raises(KeyError, match="no such page"):

@@ -54,6 +54,7 @@ class _Thread:
 class InlineRuntime:
     in_process = private = True
     folder: str | None = None
+    head_pid: int | None = None
     ref_type: type = _Ref
     inline_bytes = 0
 

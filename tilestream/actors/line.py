@@ -19,6 +19,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn
 
 from tilestream.actors.runtime import Actor, Lost, Runtime
+from tilestream.core.sizes import MiB
+
+LINE_BYTES = 6 * MiB
+"""A bigger value crosses faster through the object store, which copies it less often."""
 
 
 class Answering:
@@ -176,7 +180,7 @@ def _refuse(_: Any) -> NoReturn:
 
 def _packed(value: Any, runtime: Runtime) -> bytes:
     """Its length and pickle, or nothing if it is big, or holds a ref, which Ray must count."""
-    room = runtime.inline_bytes
+    room = LINE_BYTES
 
     def measure(buffer: pickle.PickleBuffer) -> bool:
         nonlocal room
@@ -190,15 +194,15 @@ def _packed(value: Any, runtime: Runtime) -> bytes:
     except _Unfit:
         return b""
     size = file.tell()
-    return size.to_bytes(4) + file.getbuffer() if size <= runtime.inline_bytes else b""
+    return size.to_bytes(4) + file.getbuffer() if size <= LINE_BYTES else b""
 
 
 @asynccontextmanager
 async def _streams(
     connection: socket.socket,
 ) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**21)
-    incoming, outgoing = await asyncio.open_unix_connection(sock=connection, limit=2**22)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MiB)
+    incoming, outgoing = await asyncio.open_unix_connection(sock=connection, limit=LINE_BYTES)
     outgoing.transport.set_write_buffer_limits(0)
     try:
         yield incoming, outgoing

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tilestream.core.allocation import copies
 from tilestream.core.backends import on_gpu
 from tilestream.core.errors import JobError, SourceError, TilestreamError
 from tilestream.core.shapes import Array
@@ -43,8 +44,9 @@ class Parcel:
 
     def unpack(self, *, copy: bool = True) -> Any:
         """Without `copy`, the value's arrays are read-only views that keep the parcel's alive."""
-        buffers = [b.copy() if copy else memoryview(b).toreadonly() for b in self.buffers]  # type: ignore[arg-type]
-        return pickle.loads(self.pickled, buffers=buffers)
+        if copy and self.buffers:
+            return pickle.loads(self.pickled, buffers=copies(self.buffers))
+        return pickle.loads(self.pickled, buffers=[b.data.toreadonly() for b in self.buffers])
 
     @property
     def nbytes(self) -> int:

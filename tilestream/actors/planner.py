@@ -29,6 +29,7 @@ from tilestream.planner.devices import Offer, Route
 from tilestream.planner.placement import place
 from tilestream.planner.plan import Demand, Plan, make_plan
 from tilestream.planner.scheduler import Scheduler
+from tilestream.readers import peeking
 
 TICK_SECONDS = 0.5
 POLL_SECONDS = 0.1
@@ -85,6 +86,10 @@ class Planner(Answering):
         """The name of a node that does not see the path, if there is one."""
         sights = await self._pool.survey((path,))
         return next((node.name for node, sight in sights if sight.missing), None)
+
+    async def can_read(self, pid: int, address: int) -> bool:
+        """Whether it, and so its readers on this machine, may read that memory of the caller's."""
+        return peeking.can_read(pid, address)
 
     async def submit(
         self, job: int, rules: p.JobRules, plan: Plan, spec: list[Any], streams: int

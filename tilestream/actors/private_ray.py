@@ -52,7 +52,7 @@ class PrivateRay:
         self._started = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         arguments = self.folder, json.dumps(SETTINGS)
-        self._head = subprocess.Popen(
+        self.head = subprocess.Popen(
             [sys.executable, "-P", "-m", "tilestream.actors.head", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -67,8 +67,8 @@ class PrivateRay:
             import ray  # only now, while the head starts on another core
             from ray._private import ray_constants
 
-        assert self._head.stdout
-        if not (address := self._head.stdout.readline().strip()):
+        assert self.head.stdout
+        if not (address := self.head.stdout.readline().strip()):
             self._log.seek(0)
             log = self._log.read().decode(errors="replace")
             raise TilestreamError(f"The local Ray did not start. It said:\n{log[-4000:]}")
@@ -85,9 +85,9 @@ class PrivateRay:
 
     def stop(self) -> None:
         if not self._started:  # after Ctrl-C, do not wait for a start that nobody needs
-            self._head.terminate()
+            self.head.terminate()
         with contextlib.suppress(BrokenPipeError):
-            self._head.communicate("\n")  # a forked child could keep the pipe from ever closing
+            self.head.communicate("\n")  # a forked child could keep the pipe from ever closing
         shutil.rmtree(self.folder, ignore_errors=True)  # a head that was still importing left it
         self._log.close()
         if "ray" in sys.modules:

@@ -11,7 +11,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.experimental import get_object_locations
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tilestream.actors.private_ray import INLINE_BYTES
+from tilestream.actors.private_ray import INLINE_BYTES, PrivateRay
 from tilestream.actors.runtime import Actor, Lost, Node, Ref
 from tilestream.core.sizes import KiB
 
@@ -25,9 +25,11 @@ class RayRuntime:
     in_process = False
     ref_type: type = ray.ObjectRef
 
-    def __init__(self, folder: str | None) -> None:
-        self.folder, self.private = folder, folder is not None
-        self.inline_bytes = int(0.9 * (INLINE_BYTES if folder else _STOCK_INLINE_BYTES))
+    def __init__(self, private: PrivateRay | None) -> None:
+        self.private = private is not None
+        self.folder = private.folder if private else None
+        self.head_pid = private.head.pid if private else None
+        self.inline_bytes = int(0.9 * (INLINE_BYTES if private else _STOCK_INLINE_BYTES))
 
     def spawn(self, cls: type, *args: Any, node: str | None = None, **options: Any) -> Actor:
         if node is not None:

@@ -43,6 +43,8 @@ class Runtime(Protocol):
     """Whether it is this machine alone, which no node can join."""
     folder: str | None
     """That of a private Ray, which no other user can enter."""
+    head_pid: int | None
+    """The process from which all of a private Ray's descend."""
     ref_type: type
     inline_bytes: int
     """Up to this size, a value is cheaper inside a call or an answer than behind a ref."""

@@ -84,7 +84,7 @@ class MapFrames(Reduction[list[Batch]]):
             raise self._error("results that are not numbers of one shape, with ragged=False")
         if lengths[0] >= 0:
             values = values.reshape(len(frames), lengths[0], *values.shape[1:])
-        return spread(frames, values, self.nav_shape)
+        return spread([(frames, values)], self.nav_shape)
 
     def _entry(self, result: Any) -> "_Entry":
         if result is None:

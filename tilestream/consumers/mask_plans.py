@@ -3,7 +3,6 @@
 A plan is a function from pixels of (frames, pixels) to float64 sums of (frames, masks).
 """
 
-import math
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilestream.consumers.pixels import NARROW_TERMS, flat_pixels, narrow_dtype
+from tilestream.core.allocation import aligned
 from tilestream.core.shapes import Array, DType
 
 Plan = Callable[[Array], Array]
@@ -63,7 +63,7 @@ def plan_moments(kept: Array, top: int, left: int, dtype: DType) -> Plan:
     touched = words[ys] != 0
     ends = len(starts) - touched[:, ::-1].argmax(axis=1)
     lines = np.stack([ys * width, ys + top, touched.argmax(axis=1), ends], axis=1)
-    xs = _aligned((len(starts), BITS), np.float64)
+    xs = aligned((len(starts), BITS), np.float64)
     xs[:] = left + starts[:, None] + np.arange(BITS)
     zero = narrow_dtype(dtype).type(0) if max(height, width) <= NARROW_TERMS else 0.0
     return partial(_run, lambda rows: moments, 1, (lines, starts, words[ys], xs, zero), 3)
@@ -140,11 +140,13 @@ def _plan_blocks(weights: Array, nonzero: Array, real: Any, scale: float, guard:
     order, segments = _by_band(groups * group, blocks * lanes // WEIGHTED_BAND)
     groups, blocks = groups[order], blocks[order]
     offsets = np.minimum(blocks * lanes, pixels - lanes).astype(np.uint32)
-    packed = _aligned((len(blocks), group, lanes), real)
+    packed = aligned((len(blocks), group, lanes), real)
     pack_weights(flat_pixels(weights), groups * group, blocks * lanes, offsets, scale, packed)
 
     kernel = partial(weighted_sums, group=group, lanes=lanes, guard=guard)
-    layout, rows = (segments, offsets, packed), 4 if group == 1 or WIDE else 1
+    in_band = blocks[segments[:, 0]] * lanes // WEIGHTED_BAND
+    bands = np.flatnonzero(np.diff(in_band, prepend=-1, append=-1))
+    layout, rows = (bands, segments, offsets, packed), 4 if group == 1 or WIDE else 1
     columns = len(touched) * group
     return lambda pixels: _run(kernel, rows, layout, columns, pixels)[:, :count] / scale
 
@@ -201,10 +203,3 @@ def _in_blocks(nonzero: Array, group: int, lanes: int = 8) -> Array:
     words = _padded(nonzero, group, lanes, bool).view(np.uint64)
     words = words if lanes == 8 else words[:, ::2] | words[:, 1::2]
     return np.asarray(words.reshape(-1, group, words.shape[1]).any(axis=1))
-
-
-def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
-    """An empty array that starts on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory: Array = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -116,21 +117,24 @@ class PerFrame(Reduction[Pieces]):
         return state
 
     def finish(self, state: Pieces) -> Any:
-        state.compact()
         if not state.pieces:
             return np.full(state.nav_shape + self.value_shape, np.nan, self.value_dtype)
+        if not state.has_parts:
+            return spread([piece[:2] for piece in state.pieces], state.nav_shape)
+        state.compact()
         ((frames, values, pixels),) = state.pieces
-        if state.has_parts:  # in a live view, some parts are still to come
-            complete = pixels == state.frame_pixels
-            frames, values = frames[complete], values[complete]
-        return spread(frames, values, state.nav_shape)
+        complete = pixels == state.frame_pixels  # in a live view, some parts are still to come
+        return spread([(frames[complete], values[complete])], state.nav_shape)
 
 
-def spread(frames: Frames, values: Array, nav_shape: Shape) -> Array:
+def spread(pieces: Sequence[tuple[Frames, Array]], nav_shape: Shape) -> Array:
     """Put each value at its frame's position, and NaN at the others."""
-    result = np.full((math.prod(nav_shape), *values.shape[1:]), np.nan, _with_nan(values.dtype))
-    result[frames] = values
-    return result.reshape(nav_shape + values.shape[1:])
+    shape, dtype = pieces[0][1].shape[1:], np.result_type(*{values.dtype for _, values in pieces})
+    result = np.full((math.prod(nav_shape), *shape), np.nan, _with_nan(dtype))
+    for frames, values in pieces:
+        in_a_row = len(frames) and (frames[1:] - frames[:-1] == 1).all()
+        result[slice(frames[0], frames[-1] + 1) if in_a_row else frames] = values
+    return result.reshape(nav_shape + shape)
 
 
 def _with_nan(dtype: DType) -> DType:

@@ -29,6 +29,7 @@ def lay_out(crew: Crew, request: Request) -> tuple[Request, Plan, list[Exchange]
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".tilestream-") as marker:
             return crew.unseen_by(marker.name)
 
+    request = replace(request, pipeline=crew.peeking(request.pipeline))
     exchanges = Exchanges(plan, unseen_by, crew.settings.scratch)
     pipeline, planned = exchanges.arrange(request.pipeline, request.demand(crew.settings.memory))
     reasons = (*(each.reason for each in exchanges.found), *planned.reasons)
@@ -39,6 +40,7 @@ class Course:
     """Whatever can be refused is refused on construction, before any work."""
 
     def __init__(self, crew: Crew, request: Request, checkpoint: Checkpoint | None = None) -> None:
+        self._source = request.pipeline.source  # readers may fetch from its memory
         request, plan, exchanges = lay_out(crew, request)
         self._earlier = []
         for each in exchanges:

@@ -22,6 +22,7 @@ from tilestream.engine.routing import ASKED_FOR, route_of
 from tilestream.engine.settings import Settings
 from tilestream.planner.devices import Route
 from tilestream.planner.plan import Capacity, Demand, Plan, make_plan
+from tilestream.readers.peeking import Peeked, let_read
 from tilestream.transforms.pipeline import Pipeline
 
 
@@ -59,6 +60,14 @@ class Crew:
             self._warned.add(warning)
             warnings.warn(f"{warning} The job runs without it.", TilestreamWarning, stacklevel=2)
         return plan
+
+    def peeking(self, pipeline: Pipeline) -> Pipeline:
+        """The same, without shipping its pixels if the readers can fetch them from this process."""
+        if self.runtime.head_pid and (source := Peeked.of(pipeline.source)):
+            let_read(self.runtime.head_pid)
+            if self._ask("can_read", source.pid, int(source.origins[0])):
+                return pipeline.on(source)
+        return pipeline
 
     def unseen_by(self, path: str) -> str | None:
         node: str | None = self._ask("unseen_by", path)

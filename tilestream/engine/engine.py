@@ -214,8 +214,7 @@ class Engine:
             return InlineRuntime()
         from tilestream.actors.ray_runtime import RayRuntime
 
-        private = self._connection.private
-        return RayRuntime(private.folder if private else None)
+        return RayRuntime(self._connection.private)
 
     def _start(self, course: Course, progress: bool) -> Job:
         with self._lock:

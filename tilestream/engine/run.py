@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilestream.actors.inbox import Address, planner_lost
+from tilestream.actors.line import LINE_BYTES
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.record import News
 from tilestream.actors.runtime import Lost
@@ -160,7 +161,11 @@ class Run:
             self._watch.lap("shipping")
 
     def _sendable(self, value: JobSpec | Parcel) -> Any:
-        return value if value.nbytes < self._runtime.inline_bytes // 2 else self._runtime.put(value)
+        """The value itself where that is cheap. But a ref is cheaper to pass to many."""
+        runtime = self._runtime
+        by_line = runtime.folder and not self._rules.outlets
+        most = LINE_BYTES // max(self.plan.workers // 2, 1) if by_line else runtime.inline_bytes
+        return value if value.nbytes < most else runtime.put(value)
 
     def _merge(self) -> None:
         merger, before = self.merger, self.merger.count

@@ -17,6 +17,8 @@ from tilestream.kernels.jit import kernel
 
 AHEAD = 1024
 """How many pixels ahead to prefetch."""
+BATCH = 32
+"""How many frames are read side by side. More would be too many streams to prefetch."""
 LINK = 8
 WEIGHTED_BAND = 6 * LINK * 16
 """The most pixels in a segment of weights. In float32 a lane adds up links of 8 products, and then
@@ -55,32 +57,37 @@ def binary_sums(rows: int) -> Callable[..., None]:
 def weighted_sums(rows: int, group: int, lanes: int, guard: bool) -> Callable[..., None]:
     """For `weights` of shape (blocks, group, lanes): `group` masks share each block.
 
+    `bands` has the first segment of each band, and then their number.
     With `guard`, a NaN or Inf under a zero weight does not count.
     """
     cells, size = rows * group, group * lanes
 
     @simd.specialised(rows, group, lanes, guard)
     def weighted_sums(
-        pixels: Array, segments: Array, offsets: Array, weights: Array, out: Array
+        pixels: Array, bands: Array, segments: Array, offsets: Array, weights: Array, out: Array
     ) -> None:
         frames, pitch = len(pixels), simd.pitch(pixels)
-        for segment in range(len(segments)):
-            first, end, column = segments[segment, 0], segments[segment, 1], segments[segment, 2]
-            for frame in range(0, frames, rows):
-                links = simd.zeros(weights, cells, lanes)
-                for link in range(first, end, LINK):
-                    sums = simd.zeros(weights, cells, lanes)
-                    for block in range(link, min(link + LINK, end)):
-                        start = frame * pitch + offsets[np.uintp(block)]
-                        for row in range(rows):
-                            simd.prefetch(pixels, start + (rows + row) * pitch)
-                        x = simd.cast(simd.load(pixels, start, pitch, rows, lanes), weights)
-                        sums = simd.add_products(sums, x, weights, block * size, guard)
-                    links = simd.add(links, sums)
-                totals = simd.totals(simd.cast(simd.fold(links, 4), out))
-                for row in range(rows):
-                    for mask in range(group):
-                        out[frame + row, column + mask] += totals[mask * rows + row]
+        # A band's weights stay in cache for a batch, and its pixels for all of its segments.
+        count = len(bands) - 1
+        for turn in range(-(-frames // BATCH) * count):
+            top, band = turn // count * BATCH, turn % count
+            for frame in range(top, min(top + BATCH, frames), rows):
+                for segment in range(bands[band], bands[band + 1]):
+                    end, column = segments[segment, 1], segments[segment, 2]
+                    links = simd.zeros(weights, cells, lanes)
+                    for link in range(segments[segment, 0], end, LINK):
+                        sums = simd.zeros(weights, cells, lanes)
+                        for block in range(link, min(link + LINK, end)):
+                            start = frame * pitch + offsets[np.uintp(block)]
+                            for row in range(rows):
+                                simd.prefetch(pixels, start + row * pitch + WEIGHTED_BAND)
+                            x = simd.cast(simd.load(pixels, start, pitch, rows, lanes), weights)
+                            sums = simd.add_products(sums, x, weights, block * size, guard)
+                        links = simd.add(links, sums)
+                    totals = simd.totals(simd.cast(simd.fold(links, 4), out))
+                    for row in range(rows):
+                        for mask in range(group):
+                            out[frame + row, column + mask] += totals[mask * rows + row]
 
     return weighted_sums
 

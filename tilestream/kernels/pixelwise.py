@@ -19,19 +19,15 @@ BAND = 2**16
 def add_frames(pixels: Array, sums: Array) -> None:
     """In the order of the frames, so that no bit depends on where tiles end."""
     frames, pitch = len(pixels), simd.pitch(pixels)
-    body = frames - frames % ROWS
     for start in range(0, len(sums), BAND):
         band = sums[start : start + BAND]
-        for frame in range(0, body, ROWS):
-            origin = frame * pitch + start
+        for frame in range(0, frames, ROWS):
             for i in range(len(band)):
                 total = band[i]
-                for row in range(ROWS):
-                    total += sums.dtype.type(simd.element(pixels, origin + row * pitch + i))
+                for row in range(frame, frame + ROWS):
+                    value = simd.element(pixels, min(row, frames - 1) * pitch + start + i)
+                    total += sums.dtype.type(value) if row < frames else sums.dtype.type(0)
                 band[i] = total
-        for frame in range(body, frames):
-            for i in range(len(band)):
-                band[i] += sums.dtype.type(simd.element(pixels, frame * pitch + start + i))
 
 
 @simd.taking_pixels

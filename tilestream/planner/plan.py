@@ -115,9 +115,9 @@ def make_plan(geometry: Geometry, demand: Demand, capacity: Capacity) -> Plan:
     else:
         frames = _partition_frames(geometry, demand, queue, workers, message_frames)
         partition = frames * geometry.widest_frame_bytes
-        band = min(4 * BAND_BYTES, demand.memory // 4) if demand.wide_bands else BAND_BYTES
-        band = max(min(band, demand.memory, partition), 1)
         block = min(BLOCK_BYTES, demand.memory) if demand.quick and not demand.takers else None
+        band = min(4 * BAND_BYTES, demand.memory // 4) if demand.wide_bands else block or BAND_BYTES
+        band = max(min(band, demand.memory, partition), 1)
         limits = Limits(partition, band, demand.memory, block)
         done = cut(geometry, tiling, limits, demand.ordered, parts=not demand.whole_frames)
         tiling = replace(tiling, strip_frames=done.strip_frames)

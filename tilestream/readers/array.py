@@ -9,6 +9,7 @@ import numpy as np
 
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import Array, Box, Frames, relative, runs
+from tilestream.readers.peeking import frame_addresses
 from tilestream.readers.source import Read, Source, default_sig_dims
 
 
@@ -33,6 +34,10 @@ class ArraySource(Source):
     @property
     def shipped(self) -> bool:
         return True
+
+    def addresses(self) -> Array | None:
+        found = frame_addresses(self.array, self.sig_dims)
+        return None if found is None else found.ravel()
 
     def part(self, frames: Frames, sig: Box) -> Source:
         return ArrayPart.of(self, frames, sig)

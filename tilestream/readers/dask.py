@@ -1,6 +1,7 @@
 """Dask arrays, whose blocks are computed in the readers, each from its own part of the graph."""
 
 import dataclasses
+import itertools
 import math
 import pickle
 from collections import Counter
@@ -13,11 +14,12 @@ from typing import Any, TypeAlias
 import cloudpickle  # type: ignore[import-untyped]
 import dask
 import numpy as np
-from dask._task_spec import convert_legacy_graph
+from dask._task_spec import DataNode, convert_legacy_graph
 
 from tilestream.core.errors import SourceError
-from tilestream.core.shapes import Array, Box, Frames, Shape
+from tilestream.core.shapes import Array, Box, Frames, Shape, box_shape
 from tilestream.readers.blocks import Grid, Piece, assemble
+from tilestream.readers.peeking import frame_addresses
 from tilestream.readers.source import Chunks, Read, Source, default_sig_dims
 
 Graph: TypeAlias = Mapping[Any, Any]
@@ -92,6 +94,21 @@ class DaskSource(Source):
         size += sum(buffer.raw().nbytes for buffer in found)
         pixels = math.prod(int(np.diff(edges).max()) for edges in self.edges)
         return size > pixels * self.dtype.itemsize / 8
+
+    def addresses(self) -> Array | None:
+        found = np.empty(self.nav_shape, np.int64)
+        spans = [[slice(*pair) for pair in itertools.pairwise(e.tolist())] for e in self.edges]
+        for parts in itertools.product(*map(enumerate, spans)):
+            index, box = zip(*parts, strict=True)
+            node, shape = self.graph.get((self.token, *index)), box_shape(box)
+            block: Any = node.value if isinstance(node, DataNode) else None
+            ready = type(block) is np.ndarray and (block.shape, block.dtype) == (shape, self.dtype)
+            if not (ready and block.size and shape[-self.sig_dims :] == self.sig_shape):
+                return None
+            if (own := frame_addresses(block, self.sig_dims)) is None:
+                return None
+            found[box[: -self.sig_dims]] = own
+        return found.ravel()
 
     @cached_property
     def _users(self) -> Counter[Any]:

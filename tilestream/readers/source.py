@@ -146,6 +146,10 @@ class Source(ABC):
         """Whether its `part`s are about as big as their frames, and not just recipes for them."""
         return self.shipped
 
+    def addresses(self) -> Array | None:
+        """For each frame, flat, where it lies in this process, if all lie there ready to use."""
+        return None
+
     @property
     def runs_user_code(self) -> bool:
         """Whether a read runs the user's functions, which may rightly take any time."""

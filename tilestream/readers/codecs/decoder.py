@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilestream.core.allocation import aligned
 from tilestream.core.shapes import Array, DType, Shape
 from tilestream.core.sizes import KiB, MiB
 from tilestream.readers.codecs.base import Codec
@@ -49,7 +50,7 @@ class Decoder:
         self.wanted = np.empty(-(-size // GRANULE), np.uint8)
         # Between two stages, a chunk may be bigger than it is decoded.
         room = (size + max(size // 4, min(size, 64 * MiB)) + 4 * SLACK) // 64 * 64
-        self.work = _aligned(4 * room)
+        self.work = aligned((4 * room,))
 
     def window_for(self, chunks: Array) -> Array:
         """A buffer that holds the longest of these stored chunks."""
@@ -73,8 +74,3 @@ class Decoder:
     def opened(cls, encoding: Encoding) -> Iterator["Decoder"]:
         with ExitStack() as stack:
             yield cls(encoding, stack)
-
-
-def _aligned(size: int) -> Array:
-    spare = np.empty(size + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][:size]
