@@ -1,4 +1,4 @@
-"""One block of the LZ4 format. On bit planes this beats the library, which wins elsewhere."""
+"""One block of the LZ4 format. It beats the library where there are many runs, as in bit planes."""
 
 from tilestream.kernels.decode.matches import REACH, is_short, repeat, repeat_short
 from tilestream.kernels.decode.memory import byte, copy, little16, move16, move32
@@ -15,11 +15,10 @@ def lz4_block(stage: Numbers, src: Bytes, dst: Bytes, wanted: Bytes, scratch: By
         if literals < 15 and at < end - 16 and 0 < to < room - 16 - REACH:
             # The usual sequence, far from all ends: one branch decides all.
             move16(dst, to, src, at)
-            at, to = at + literals, to + literals
-            distance = little16(src, at)
-            extended = (length + 13) >> 5
-            more = byte(src, at + 2) & -extended
-            at, length = at + 2 + extended, length + more
+            step = (token + 1) >> 4  # one more than `literals` if the length has another byte
+            distance = little16(src, at + literals)
+            more = byte(src, at + literals + 2) & (literals - step)
+            at, to, length = at + 2 + step, to + literals, length + more
             if is_short(to, distance, length):
                 repeat_short(dst, to, distance)
                 to += length

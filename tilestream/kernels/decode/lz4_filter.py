@@ -3,10 +3,13 @@
 from tilestream.kernels.decode.memory import big32, big64, copy
 from tilestream.kernels.decode.stage import DAMAGED, Bytes, Numbers, decoder, is_wanted, run
 
+RUNS_FROM = 3
+"""Counts that pack better than this are full of runs."""
+
 
 @decoder
 def lz4_filter(stage: Numbers, src: Bytes, dst: Bytes, wanted: Bytes, scratch: Bytes) -> int:
-    """Parameter: the blocks' own stage."""
+    """Parameters: a decoder for blocks with many runs, and the stage for the others."""
     if len(src) < 12:
         return DAMAGED
     at, to, total, block = 12, 0, big64(src, 0), big32(src, 8)
@@ -18,10 +21,11 @@ def lz4_filter(stage: Numbers, src: Bytes, dst: Bytes, wanted: Bytes, scratch: B
         at, packed, length = at + 4, big32(src, at), min(block, total - to)
         if packed > len(src) - at:
             return DAMAGED
+        inner = stage[1:] if RUNS_FROM * packed < length else stage[2:]
         if packed == length:
             copy(dst, to, src, at, length)
         elif is_wanted(wanted, to, to + length) and length != run(
-            stage[1:], src[at : at + packed], dst[to : to + length], wanted, scratch
+            inner, src[at : at + packed], dst[to : to + length], wanted, scratch
         ):
             return DAMAGED
         at, to = at + packed, to + length

@@ -11,7 +11,7 @@ class LZ4(Codec):
     def stage(self, stack: ExitStack) -> list[int]:
         from tilestream.kernels.decode.lz4_filter import lz4_filter
 
-        return [lz4_filter, *block_stage(bit_planes=False)]
+        return [lz4_filter, *block_stage(bit_planes=True), *block_stage(bit_planes=False)]
 
 
 def block_stage(bit_planes: bool) -> list[int]:
