@@ -31,6 +31,7 @@ SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     show_default=True,
     help="The folder that keeps the inputs.",
 )
+@click.option("--rounds", default=2, show_default=True, help="Turns that each tool takes.")
 @click.option("--make", is_flag=True, help="Make the inputs, and time nothing.")
 @click.option("--json", "output", type=Path, help="Write the records here.")
 @click.option("--reuse", type=Path, help="Take peers' times from this earlier --json file.")
@@ -39,6 +40,7 @@ def main(
     only: str,
     size: str,
     data: Path,
+    rounds: int,
     make: bool,
     output: Path | None,
     reuse: Path | None,
@@ -62,7 +64,7 @@ def main(
         machine.reload(sample)
         hardware = machine.describe(sample)
         earlier = json.loads(reuse.read_text())["records"] if reuse else []
-        records = run_cells([cell for _, cell in chosen], {r["name"]: r for r in earlier})
+        records = run_cells([cell for _, cell in chosen], {r["name"]: r for r in earlier}, rounds)
     records = [{"suite": name} | r for (name, _), r in zip(chosen, records, strict=True)]
     if output:
         run = {"size": bench.size, "machine": hardware, "records": records}

@@ -3,7 +3,7 @@
 import gc
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,8 +34,11 @@ def best_time(entry: Entry, handle: Any) -> Outcome:
     return Outcome(min(times), entry.answer(result))
 
 
-def run_cells(cells: Sequence[Cell], earlier: Mapping[str, Record]) -> list[Record]:
-    """Races that are in `earlier` take their peers' and ceilings' times from there."""
+def run_cells(cells: Sequence[Cell], earlier: Mapping[str, Record], rounds: int) -> list[Record]:
+    """Races that are in `earlier` take their peers' and ceilings' times from there.
+
+    A shared machine has slow spells of minutes, so the tools take several turns at the races.
+    """
     work: dict[Tool, dict[Entry | Figure, tuple[str, Cell]]] = {}
     for cell in cells:
         if isinstance(cell, Figure):
@@ -46,22 +49,35 @@ def run_cells(cells: Sequence[Cell], earlier: Mapping[str, Record]) -> list[Reco
             label = f"{cell.name}: {entry.name} {entry.setting}"
             work.setdefault(entry.tool, {}).setdefault(entry, (label, cell))
     outcomes: dict[Entry | Figure, Outcome] = {}
-    for tool, items in work.items():
-        with tool() as handle:
-            for item, (label, cell) in items.items():
-                _reload_inputs(cell)
-                start = time.perf_counter()
-                outcome = outcomes[item] = _attempt(item, handle)
-                said = outcome.error or f"{outcome.value:.4g}"
-                print(f"[{time.perf_counter() - start:5.1f} s] {label}: {said}", file=sys.stderr)
-        del handle
-        gc.collect()
+    for _ in range(rounds):
+        for tool, items in work.items():
+            due = {k: v for k, v in items.items() if isinstance(k, Entry) or k not in outcomes}
+            for item, outcome in _take_turn(tool, due) if due else ():
+                outcomes[item] = min(outcomes.get(item, outcome), outcome, key=_rank)
+            gc.collect()
     return [
         _figure_record(cell, outcomes[cell])
         if isinstance(cell, Figure)
         else _race_record(cell, outcomes, earlier.get(cell.name))
         for cell in cells
     ]
+
+
+def _take_turn(
+    tool: Tool, items: Mapping[Entry | Figure, tuple[str, Cell]]
+) -> Iterator[tuple[Entry | Figure, Outcome]]:
+    with tool() as handle:
+        for item, (label, cell) in items.items():
+            _reload_inputs(cell)
+            start, outcome = time.perf_counter(), _attempt(item, handle)
+            said = outcome.error or f"{outcome.value:.4g}"
+            print(f"[{time.perf_counter() - start:5.1f} s] {label}: {said}", file=sys.stderr)
+            yield item, outcome
+
+
+def _rank(outcome: Outcome) -> float:
+    """A failure in any round is the one to report."""
+    return -1 if outcome.value is None else outcome.value
 
 
 def _reload_inputs(cell: Cell) -> None:

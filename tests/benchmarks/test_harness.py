@@ -31,7 +31,7 @@ def test_wrong_answers_failures_and_missed_targets_show():
     wrong = Entry("wrong", no_tool, lambda _: [1.1], target=1e9)
     broken = Entry("broken", no_tool, lambda _: 1 / 0)
     cells = [Race("race", 1, ours, [wrong, broken]), Figure("figure", "s", lambda _: 2, at_most=1)]
-    records = run_cells(cells, {})
+    records = run_cells(cells, {}, 2)
     failure, difference = records[0]["errors"]
     assert failure.startswith("broken: ZeroDivisionError")
     assert "differs from that of wrong" in difference
@@ -51,5 +51,5 @@ def test_one_tool_is_alive_at_a_time():
         return start
 
     ours, peer = tool("ours"), tool("peer")
-    run_cells([Race(n, 1, Entry("a", ours, id), [Entry("b", peer, id)]) for n in "xy"], {})
+    run_cells([Race(n, 1, Entry("a", ours, id), [Entry("b", peer, id)]) for n in "xy"], {}, 1)
     assert events == ["start ours", "stop ours", "start peer", "stop peer"]
