@@ -7,6 +7,7 @@ from concurrent.futures import wait
 import numpy as np
 import pytest
 
+import tilestream as ts
 from tests.helpers import eventually
 from tilestream.actors.line import Answering, Line
 from tilestream.actors.runtime import Lost
@@ -79,6 +80,14 @@ def test_a_death_fails_every_call_that_waits_and_all_later_ones(line):
     calls = [line.call("die"), line.call("read"), line.call("read", bulky=True)]
     assert not wait(calls, 60).not_done
     assert all(isinstance(call.exception(), Lost) for call in [*calls, line.call("read")])
+
+
+def test_code_in_a_reader_may_run_an_event_loop(engine):
+    def through_a_loop(frame):
+        return asyncio.run(asyncio.sleep(0, frame[0, 0]))
+
+    result = engine.run(ts.MemoryDataset(shape=(3, 2, 2)), ts.MapFrames(through_a_loop))
+    assert result.tolist() == [1, 2, 3]
 
 
 def test_no_other_user_can_reach_the_sockets(runtime):

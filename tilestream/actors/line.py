@@ -23,6 +23,7 @@ from tilestream.core.sizes import MiB
 
 LINE_BYTES = 6 * MiB
 """A bigger value crosses faster through the object store, which copies it less often."""
+_HEADER = 4
 
 
 class Answering:
@@ -61,41 +62,48 @@ class Answering:
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(address := os.path.join(self._runtime.folder, secrets.token_hex(8)))
         listener.listen()
-        listener.setblocking(False)
-        serving = _serve(self, listener)
         if self.concurrent:
-            self._serving = asyncio.create_task(serving)
+            self._serving = asyncio.create_task(_serve(self, listener))
         else:
-            threading.Thread(target=asyncio.run, args=[serving], name="line", daemon=True).start()
+            threading.Thread(target=self._serve, args=[listener], name="line", daemon=True).start()
         return address
+
+    def _serve(self, listener: socket.socket) -> None:
+        """With no event loop, since the user's code may want to run one."""
+        with listener:
+            connection = _widened(listener.accept()[0])
+        with connection, connection.makefile("rb") as incoming, suppress(ConnectionError):
+            while size := int.from_bytes(incoming.read(_HEADER)):
+                connection.sendall(self._answer(*pickle.loads(incoming.read(size))))
+
+    def _answer(self, number: int, method: str, *args: Any) -> bytes:
+        try:
+            return self._reply(number, self.in_turn(number, method, *args))
+        except Exception as error:
+            return self._reply(number, error)
+
+    def _reply(self, number: int, result: Any) -> bytes:
+        """Without the result, it tells the caller to `collect` that."""
+        if isinstance(result, Exception) or not (whole := _packed((number, result), self._runtime)):
+            self._uncollected[number] = result
+            return _packed((number,), self._runtime)
+        return whole
 
 
 async def _serve(actor: Answering, listener: socket.socket) -> None:
+    async def answer(number: int, method: str, *args: Any) -> None:
+        try:
+            reply = actor._reply(number, await getattr(actor, method)(*args))
+        except Exception as error:
+            reply = actor._reply(number, error)
+        outgoing.write(reply)
+
     with listener:
+        listener.setblocking(False)
         connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-        os.unlink(listener.getsockname())
     async with _streams(connection) as (incoming, outgoing), asyncio.TaskGroup() as answers:
         while call := await _receive(incoming):
-            answer = _answer(actor, outgoing, *call)
-            answers.create_task(answer) if actor.concurrent else await answer
-
-
-async def _answer(
-    actor: Answering, outgoing: asyncio.StreamWriter, number: int, method: str, *args: Any
-) -> None:
-    try:
-        if actor.concurrent:
-            result = await getattr(actor, method)(*args)
-        else:
-            result = actor.in_turn(number, method, *args)
-        packed = _packed((number, result), actor._runtime)
-    except Exception as error:
-        result, packed = error, b""
-    if not packed:
-        actor._uncollected[number] = result
-    with suppress(ConnectionError):
-        outgoing.write(packed or _packed((number,), actor._runtime))
-        await outgoing.drain()  # the next call may keep this loop from sending
+            answers.create_task(answer(*call))
 
 
 class Line:
@@ -135,6 +143,7 @@ class Line:
         try:
             with socket.socket(socket.AF_UNIX) as connection, suppress(OSError):
                 connection.connect(address)
+                os.unlink(address)
                 async with _streams(connection) as (incoming, outgoing):
                     loop = asyncio.get_running_loop()
                     self._send = lambda data: loop.call_soon_threadsafe(outgoing.write, data)
@@ -194,16 +203,22 @@ def _packed(value: Any, runtime: Runtime) -> bytes:
     except _Unfit:
         return b""
     size = file.tell()
-    return size.to_bytes(4) + file.getbuffer() if size <= LINE_BYTES else b""
+    return size.to_bytes(_HEADER) + file.getbuffer() if size <= LINE_BYTES else b""
+
+
+def _widened(connection: socket.socket) -> socket.socket:
+    """So that a reader can send its state and go on, without waiting for the planner."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MiB)
+    return connection
 
 
 @asynccontextmanager
 async def _streams(
     connection: socket.socket,
 ) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MiB)
-    incoming, outgoing = await asyncio.open_unix_connection(sock=connection, limit=LINE_BYTES)
-    outgoing.transport.set_write_buffer_limits(0)
+    incoming, outgoing = await asyncio.open_unix_connection(
+        sock=_widened(connection), limit=LINE_BYTES
+    )
     try:
         yield incoming, outgoing
     finally:
@@ -213,6 +228,6 @@ async def _streams(
 async def _receive(incoming: asyncio.StreamReader) -> Any:
     """The next value, or None once the other end has gone."""
     with suppress(EOFError, ConnectionError):
-        size = int.from_bytes(await incoming.readexactly(4))
+        size = int.from_bytes(await incoming.readexactly(_HEADER))
         return pickle.loads(await incoming.readexactly(size))
     return None
