@@ -1,4 +1,4 @@
-"""A lone built-in takes its frames straight from a mapped file, however they lie there."""
+"""Built-ins take their frames straight from a mapped file, however they lie there."""
 
 import numpy as np
 import pytest
@@ -24,6 +24,7 @@ def cases(frames):
     return [
         (ts.Sum(), wide.sum(axis=0)),
         (ts.Mean(), wide.mean(axis=0)),
+        (ts.Std(), wide.std(axis=0)),
         (ts.Min(), wide.min(axis=0)),
         (ts.Max(), wide.max(axis=0)),
         (ts.LogSum(), np.log(wide - flat.min(axis=1)[:, None, None] + 1).sum(axis=0)),
@@ -66,6 +67,20 @@ def test_views_and_copies_give_the_right_result_and_the_same_bits(
             results.append(getattr(result, "shift", result))
         assert_array_equal(*results, strict=True)
         assert_allclose(results[0], expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("sig_shape", [(301, 267), (701, 467), (1100, 1001)])
+@pytest.mark.parametrize("names", ["Std", "Sum Std LogSum", "Sum Std FrameSum"])
+def test_frames_of_any_size_and_several_analyses(inline, tmp_path, monkeypatch, sig_shape, names):
+    frames = np.random.default_rng(3).random((19, *sig_shape), np.float32)
+    np.save(tmp_path / "scan.npy", frames.astype(">f4"))
+    results = []
+    for viewed in (True, False):
+        use_views(monkeypatch, viewed)
+        analyses = {name: getattr(ts, name)() for name in names.split()}
+        results.append(inline.run(ts.open(tmp_path / "scan.npy"), analyses))
+    np.testing.assert_equal(*results)
+    assert_allclose(results[0]["Std"], frames.std(axis=0, dtype=np.float64))
 
 
 def test_selections_offsets_and_several_files(inline, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from tilestream.actors.parcel import Parcel
 from tilestream.actors.spec import PackedSink
-from tilestream.consumers.base import Reduction, Sink, reads_in_place
+from tilestream.consumers.base import Reduction, Sink
 from tilestream.core.backends import accepted_backends
 from tilestream.core.errors import JobError, user_code
 from tilestream.core.meta import Meta
@@ -37,8 +37,6 @@ class Folder:
             (r.title, r.unpack()) for r in reductions
         ]
         self._meta = meta
-        # Several reductions do better on short blocks, which the first brings into cache.
-        self.reads_in_place = len(reductions) == 1 and reads_in_place(self._reductions[0][1])
 
     def zero(self) -> list[Any]:
         states = []

@@ -184,11 +184,11 @@ class _Work:
     ) -> Generator[Message | None, None, None]:
         """The partition's messages, if the job has outlets, and then None."""
         gpu = self._gpu if self._gpu and self._gpu.active else None
-        tiling = replace(tiling, block_frames=gpu.block_frames) if gpu else tiling
+        if gpu:
+            tiling = replace(tiling, block_frames=gpu.block_frames, strip_frames=None)
         pipeline = Pipeline(part.unpack(copy=False) if part else self._source, *self._views)
         self._states = self._folder.zero()
         self._watch.lap("starting")
-        in_place = self._folder.reads_in_place and not (self._spec.outlets or pipeline.steps or gpu)
         source = pipeline.source
         with source.reading() as stored, source.viewing() as viewed, ExitStack() as uploads:
             for region in partition.regions:
@@ -197,11 +197,10 @@ class _Work:
                 if gpu:
                     read = uploads.enter_context(gpu.reading(pipeline, stored, region, length))
                 read = self._guarded(read)
-                if in_place:
-                    self._process(
-                        pipeline.in_place(self._guarded(viewed), read, region, length),
-                        region.pixels * pipeline.dtype.itemsize,
-                    )
+                if self._spec.in_place and not gpu:
+                    view, reused = self._guarded(viewed), len(self._states) > 1
+                    blocks = pipeline.in_place(view, read, region, length, reused)
+                    self._process(blocks, region.pixels * pipeline.dtype.itemsize)
                     continue
                 feed = TileFeed(pipeline.blocks(read, region, length))
                 for piece in tiling.messages(region) if self._spec.outlets else [region]:

@@ -29,6 +29,7 @@ class JobSpec:
     """The scan and the steps."""
     reductions: tuple[PackedSink, ...]
     fused: bool
+    in_place: bool
     outlets: tuple[PackedSink | None, ...]
     """For each outlet, the consumer whose `prepare` feeds it, or None if it takes plain tiles."""
     read_timeout: float | None

@@ -29,7 +29,8 @@ class Sink:
     reads_in_place: ClassVar[bool] = False
     """Marks a built-in that takes frames as the file has them: apart, and in either byte order.
 
-    No bit of its result depends on where tiles end. Subclasses do not inherit the mark.
+    No bit of its result depends on where tiles end, between passes of `PASS_FRAMES` frames.
+    Subclasses do not inherit the mark.
     """
 
     quick: bool = False

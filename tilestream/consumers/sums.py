@@ -14,11 +14,13 @@ from tilestream.consumers.pixels import (
     require_real,
     wide_dtype,
 )
-from tilestream.core.backends import backend_of
+from tilestream.core.backends import backend_of, on_gpu
 from tilestream.core.meta import Meta
 from tilestream.core.shapes import Array, DType, Shape
+from tilestream.core.tiling import PASS_FRAMES
 from tilestream.kernels import paired
 from tilestream.transforms.correct import Correct
+from tilestream.transforms.pipeline import BLOCK_BYTES
 
 
 class Sum(PerPixel):
@@ -91,7 +93,7 @@ class Mean(Sum):
 class Std(PerPixel):
     """The standard deviation of each pixel, in float64 with ddof 0, stable under any offset."""
 
-    cuda_kernels = True
+    cuda_kernels = reads_in_place = True
 
     def empty(self, shape: Shape, frames: int) -> Array:
         """Means and summed squared deviations, of the real and any imaginary parts."""
@@ -143,14 +145,16 @@ class LogSum(PerPixel):
 
         pixels = flat_pixels(data)
         logs, products = patch.values.reshape(2, -1)
-        done = 0
+        # Each frame is read twice, the second time from the cache.
+        cached = max(BLOCK_BYTES // pixels[0].nbytes, PASS_FRAMES)
+        done, most = 0, len(pixels) if on_gpu(pixels) else cached
         while done < len(pixels):
             pending = (patch.count + done) % self.factors
             if not pending and patch.count + done:
                 logs += np.log(products, out=products)
                 products[:] = 1
-            some = pixels[done : done + self.factors - pending]
-            paired(multiply_frames, data)(some, some.min(axis=1).astype(np.float64), products)
+            some = pixels[done : done + min(self.factors - pending, most)]
+            paired(multiply_frames, data)(some, _floors(some), products)
             done += len(some)
 
     def combine(self, a: Patch, b: Patch) -> Array:
@@ -160,3 +164,13 @@ class LogSum(PerPixel):
 
     def result(self, patch: Patch) -> Array:
         return np.asarray(patch.values[0] + np.log(patch.values[1]))
+
+
+def _floors(pixels: Array) -> Array:
+    if on_gpu(pixels) or pixels.dtype.kind == "f":
+        floors: Array = pixels.min(axis=1).astype(np.float64)
+        return floors
+    from tilestream.kernels.framewise import least_integers
+
+    least_integers(pixels, floors := np.empty(len(pixels)))  # NumPy is slow on swapped bytes
+    return floors

@@ -10,6 +10,9 @@ from tilestream.core.errors import TilestreamError
 from tilestream.core.shapes import Shape, relative
 from tilestream.core.tile import Tile
 
+PASS_FRAMES = 4
+"""The kernels take this many frames a pass."""
+
 
 def checked_tile_shape(tile_shape: Sequence[int], sig_shape: Shape) -> Shape:
     shape = tuple(tile_shape) if np.iterable(tile_shape) else ()

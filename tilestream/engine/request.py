@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from tilestream.actors.parcel import Parcel
 from tilestream.actors.spec import JobSpec, PackedSink
 from tilestream.actors.surroundings import Surroundings
-from tilestream.consumers.base import Consumer, Reduction, Sink, has_twin
+from tilestream.consumers.base import Consumer, Reduction, Sink, has_twin, reads_in_place
 from tilestream.consumers.deferring import without_correction
 from tilestream.consumers.writers.base import check_distinct_outputs
 from tilestream.core.backends import accepted_backends, has_cuda_kernels
@@ -71,6 +71,12 @@ class Request:
     def unfused(self) -> bool:
         return bool(self.reductions) and not self.fuse
 
+    @property
+    def in_place(self) -> bool:
+        """Whether readers only reduce, and can do so on the pixels as the source has them."""
+        alone = self.fused and not (self.consumers or self.pipeline.steps)
+        return alone and all(reads_in_place(each.sink) for each in self.reductions)
+
     def shaped(self, results: Mapping[Hashable, Any]) -> Any:
         for each in self.reductions:
             note_origin(results.get(each.key), each.sink, self.meta)
@@ -96,6 +102,7 @@ class Request:
             partition_bytes=self.partition_bytes,
             forced=self.forced,
             quick=all(sink.quick for sink in sinks) and not self.pipeline.runs_user_code,
+            in_place=self.in_place,
             forwards=not self.fused,
             backends=tuple((e.title, accepted_backends(e.sink.backend)) for e in in_readers),
             wide_bands=self.wide_bands,
@@ -125,6 +132,7 @@ class Request:
             views=views,
             reductions=tuple(each.packed() for each in self.reductions),
             fused=self.fused,
+            in_place=self.in_place,
             outlets=(*outlets, *[None] * (len(self._outlets()) - len(outlets))),
             read_timeout=None if untimed else read_timeout,
         )

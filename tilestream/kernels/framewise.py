@@ -33,6 +33,17 @@ def frame_sums(pixels: Array, zero: Any, terms: int, out: Array) -> None:
 
 @simd.taking_pixels
 @kernel
+def least_integers(pixels: Array, out: Array) -> None:
+    for frame in range(len(pixels)):
+        origin = frame * simd.pitch(pixels)
+        least = simd.element(pixels, origin)
+        for i in range(pixels.shape[1]):
+            least = min(least, simd.element(pixels, origin + i))
+        out[frame] = least
+
+
+@simd.taking_pixels
+@kernel
 def moments(
     pixels: Array, lines: Array, starts: Array, bits: Array, xs: Array, zero: Any, out: Array
 ) -> None:

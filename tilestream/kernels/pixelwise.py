@@ -1,7 +1,9 @@
 """Fold the rows of `pixels`, which is (frames, pixels), into accumulators with one value a pixel.
 
 Each pass takes several frames, so that the accumulators are touched less often, and big frames
-are taken a band at a time, so that those stay in cache.
+are taken a band at a time, so that those stay in cache. Floats take the frames in order, so that no
+bit depends on where tiles end. Integers take them from distant parts of the tile, which leaves the
+CPU a few long streams to prefetch.
 """
 
 import numpy as np
@@ -11,20 +13,33 @@ from tilestream.kernels import simd
 from tilestream.kernels.jit import kernel
 
 ROWS = 4
+"""`PASS_FRAMES`. The kernel cache would not notice a change there."""
 BAND = 2**16
+_MOMENTS_BAND = BAND // 4
+
+
+@kernel(inline="always")
+def _announce(pixels: Array, frame: int, start: int) -> None:
+    """Prefetch the beginnings of a pass, which no CPU foresees."""
+    for row in range(frame, frame + ROWS):
+        for i in range(start, start + 512 // pixels.itemsize, 64 // pixels.itemsize):
+            simd.prefetch(pixels, row * simd.pitch(pixels) + i)
 
 
 @simd.taking_pixels
 @kernel
 def add_frames(pixels: Array, sums: Array) -> None:
-    """In the order of the frames, so that no bit depends on where tiles end."""
-    frames, pitch = len(pixels), simd.pitch(pixels)
+    frames, pitch, passes = len(pixels), simd.pitch(pixels), -(-len(pixels) // ROWS)
+    step, gap = (ROWS, 1) if simd.is_float(sums) else (1, passes)
     for start in range(0, len(sums), BAND):
         band = sums[start : start + BAND]
-        for frame in range(0, frames, ROWS):
+        for frame in range(0, passes * step, step):
+            if gap == 1:
+                _announce(pixels, frame + ROWS, start)
             for i in range(len(band)):
                 total = band[i]
-                for row in range(frame, frame + ROWS):
+                for turn in range(ROWS):
+                    row = frame + turn * gap
                     value = simd.element(pixels, min(row, frames - 1) * pitch + start + i)
                     total += sums.dtype.type(value) if row < frames else sums.dtype.type(0)
                 band[i] = total
@@ -34,42 +49,49 @@ def add_frames(pixels: Array, sums: Array) -> None:
 @kernel
 def keep_extremes(pixels: Array, greatest: bool, extremes: Array) -> None:
     """A NaN, once seen, stays."""
-    frames, pitch = len(pixels), simd.pitch(pixels)
+    frames, pitch, passes = len(pixels), simd.pitch(pixels), -(-len(pixels) // ROWS)
+    step, gap = (ROWS, 1) if simd.is_float(extremes) else (1, passes)
     for start in range(0, len(extremes), BAND):
         band = extremes[start : start + BAND]
-        for frame in range(0, frames, ROWS):
+        for frame in range(0, passes * step, step):
+            if gap == 1:
+                _announce(pixels, frame + ROWS, start)
             for i in range(len(band)):
                 best = band[i]
-                for row in range(ROWS):  # past the end, the last frame again does no harm
-                    value = simd.element(pixels, min(frame + row, frames - 1) * pitch + start + i)
+                for turn in range(ROWS):  # past the end, the last frame again does no harm
+                    row = min(frame + turn * gap, frames - 1)
+                    value = simd.element(pixels, row * pitch + start + i)
                     better = (value > best if greatest else value < best) | (value != value)
                     best = value if better else best
                 band[i] = best
 
 
+@simd.taking_pixels
 @kernel(fastmath={"contract"})
 def add_moments(pixels: Array, count: int, means: Array, squares: Array) -> None:
     """Welford's update of the means of `count` frames, and of their summed squared deviations."""
-    frames, width = pixels.shape
-    stride = frames // ROWS
-    for frame in range(stride):
-        count += ROWS
-        share = 1 / count
-        for i in range(width):
-            mean, first, second = means[i], -0.0, -0.0
-            for row in range(ROWS):
-                deviation = np.float64(pixels[np.uintp(frame + row * stride), i]) - mean
-                first += deviation
-                second += deviation * deviation
-            means[i] = mean + first * share
-            squares[i] += second - first * share * first
-    for frame in range(stride * ROWS, frames):
-        count += 1
-        share = 1 / count
-        for i in range(width):
-            deviation = np.float64(pixels[np.uintp(frame), i]) - means[i]
-            means[i] += deviation * share
-            squares[i] += deviation * deviation * (1 - share)
+    frames, pitch = len(pixels), simd.pitch(pixels)
+    body = frames - frames % ROWS
+    for start in range(0, len(means), _MOMENTS_BAND):
+        own_means, own_squares = means[start : start + _MOMENTS_BAND], squares[start:]
+        for frame in range(0, body, ROWS):
+            _announce(pixels, frame + ROWS, start)
+            share = 1 / (count + frame + ROWS)
+            for i in range(len(own_means)):
+                mean, first, second = own_means[i], -0.0, -0.0
+                for row in range(frame, frame + ROWS):
+                    deviation = np.float64(simd.element(pixels, row * pitch + start + i)) - mean
+                    first += deviation
+                    second += deviation * deviation
+                own_means[i] = mean + first * share
+                own_squares[i] += second - first * share * first
+        for frame in range(body, frames):
+            share = 1 / (count + frame + 1)
+            for i in range(len(own_means)):
+                value = np.float64(simd.element(pixels, frame * pitch + start + i))
+                deviation = value - own_means[i]
+                own_means[i] += deviation * share
+                own_squares[i] += deviation * deviation * (1 - share)
 
 
 @simd.taking_pixels

@@ -56,6 +56,13 @@ def pitch(_: Any, array: Any) -> Any:
 
 
 @operation
+def is_float(_: Any, array: Any) -> Any:
+    """Known at compile time."""
+    answer = ir.IntType(1)(isinstance(number_type(array), types.Float))
+    return types.boolean(array), lambda *_: answer
+
+
+@operation
 def element(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         as_type = context.get_value_type(signature.return_type)

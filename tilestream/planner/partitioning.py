@@ -10,9 +10,7 @@ from tilestream.core.geometry import Edges, Geometry
 from tilestream.core.region import Indices, Region, as_array, compact, cuts_between, pieces
 from tilestream.core.shapes import Box, box_shape, whole
 from tilestream.core.sizes import format_size
-
-STRIP_FRAMES = 4
-"""The kernels take this many frames a pass."""
+from tilestream.core.tiling import PASS_FRAMES
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -40,7 +38,7 @@ class Tiling:
     align: int = 1
     """Positions with the same `p // align` belong together."""
     strip_frames: int | None = None
-    """The frames in a block of strips, where even one whole frame would not stay in cache."""
+    """The frames in a block of strips, where whole frames would not stay in cache."""
 
     def cuts(self, frames: Indices) -> Indices | None:
         """Where consumers would like these frames to be cut. None: anywhere."""
@@ -57,7 +55,7 @@ class Tiling:
 
     def block_length(self, sig: Box, frame_pixels: int) -> int:
         """Parts of frames come in longer blocks, of about the same size."""
-        if self.strip_frames and self.block_frames == 1:
+        if self.strip_frames:
             return self.strip_frames
         return max(self.block_frames * frame_pixels // math.prod(box_shape(sig)), 1)
 
@@ -73,6 +71,8 @@ class Limits:
     """The most that a reader may decode at once."""
     block: int | None = None
     """What stays in cache, if that is worth cutting big frames into strips for."""
+    frames: int = 1
+    """How many whole frames must fit that, not to be cut."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,11 @@ class Cut:
     decodes: float = 1.0
     """How often the average chunk is decoded."""
     strip_frames: int | None = None
+
+
+def in_passes(frames: int) -> int:
+    """At least one frame, and whole passes of the kernels if there are enough for one."""
+    return frames - frames % PASS_FRAMES or max(frames, 1)
 
 
 def cut_evenly(geometry: Geometry, count: int) -> Cut:
@@ -103,8 +108,8 @@ def cut(geometry: Geometry, tiling: Tiling, limits: Limits, ordered: bool, parts
     chunk_cuts = geometry.scan.cuts(frames)
     group = _longest_gap(chunk_cuts, len(frames))
     banded = parts and not ordered and not geometry.halo
-    if banded and group == 1 and limits.block and frame_bytes > limits.block:
-        boxes = _bands(geometry.sig_edges, limits.block / (STRIP_FRAMES * frame_bytes))
+    if banded and group == 1 and limits.block and frame_bytes * limits.frames > limits.block:
+        boxes = _bands(geometry.sig_edges, limits.block / (PASS_FRAMES * frame_bytes))
         if len(boxes) > 1:
             return _cut_in_strips(frames, boxes, frame_bytes, limits.partition, limits.block)
     if banded and group * frame_bytes > limits.band:
@@ -181,7 +186,7 @@ def _cut_in_strips(
     reason = (
         f"Frames are too big for the cache, so tiles are strips of shape {box_shape(boxes[0])}."
     )
-    return Cut(partitions, reason, strip_frames=max(block // strip, 1))
+    return Cut(partitions, reason, strip_frames=in_passes(block // strip))
 
 
 def _bands(sig_edges: tuple[Edges, ...], share: float) -> list[Box]:

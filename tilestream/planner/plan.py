@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from tilestream.core.geometry import Forced, Geometry
 from tilestream.core.sizes import MiB, format_size
+from tilestream.core.tiling import PASS_FRAMES
 from tilestream.planner.devices import GpuPlan
-from tilestream.planner.partitioning import Limits, Partition, Tiling, cut, cut_evenly
+from tilestream.planner.partitioning import Limits, Partition, Tiling, cut, cut_evenly, in_passes
 from tilestream.transforms.pipeline import BLOCK_BYTES
 
 DEFAULT_MEMORY = 256 * MiB
@@ -38,6 +39,8 @@ class Demand:
     notes: tuple[str, ...] = ()
     quick: bool = False
     """Whether all that is done to the pixels is fast, beside the cost of a partition."""
+    in_place: bool = False
+    """Whether readers reduce the source's pixels as they are, wherever they lie."""
     forwards: bool = False
     """Whether readers send their blocks on, and reduce none."""
     backends: tuple[tuple[str, tuple[str, ...]], ...] = ()
@@ -118,7 +121,10 @@ def make_plan(geometry: Geometry, demand: Demand, capacity: Capacity) -> Plan:
         block = min(BLOCK_BYTES, demand.memory) if demand.quick and not demand.takers else None
         band = min(4 * BAND_BYTES, demand.memory // 4) if demand.wide_bands else block or BAND_BYTES
         band = max(min(band, demand.memory, partition), 1)
-        limits = Limits(partition, band, demand.memory, block)
+        # Strips of a file that is read in place cost no copy, so they pay for smaller frames.
+        limits = Limits(
+            partition, band, demand.memory, block, PASS_FRAMES if demand.in_place else 1
+        )
         done = cut(geometry, tiling, limits, demand.ordered, parts=not demand.whole_frames)
         tiling = replace(tiling, strip_frames=done.strip_frames)
 
@@ -180,7 +186,7 @@ def _block_frames(geometry: Geometry, demand: Demand, grain: int) -> int:
     frames = min(max(BLOCK_BYTES, longer), demand.memory) // frame_bytes
     # Halo frames are computed again for each block, so blocks are long beside them.
     frames = max(frames, min(8 * geometry.halo, demand.memory // frame_bytes // 4))
-    return max(frames // grain, 1) * grain
+    return in_passes(frames) if demand.in_place else max(frames // grain, 1) * grain
 
 
 def _message_frames(

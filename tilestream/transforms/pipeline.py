@@ -15,7 +15,7 @@ from tilestream.core.region import Region, as_array, pieces
 from tilestream.core.shapes import Array, Box, DType, Frames, Shape, box_shape, whole
 from tilestream.core.sizes import MiB
 from tilestream.core.tile import Tile
-from tilestream.core.tiling import rows
+from tilestream.core.tiling import PASS_FRAMES, rows
 from tilestream.readers.source import Read, Source, View
 from tilestream.transforms.mapping import Map, apply_with_halo, with_neighbours
 from tilestream.transforms.step import Step
@@ -140,15 +140,26 @@ class Pipeline:
                 blocks = _apply(step, blocks, output.sig)
         return blocks
 
-    def in_place(self, view: View, read: Read, region: Region, block_frames: int) -> Iterator[Tile]:
-        """`blocks` without steps, for one who takes tiles of any length, as they are stored."""
+    def in_place(
+        self, view: View, read: Read, region: Region, block_frames: int, reused: bool
+    ) -> Iterator[Tile]:
+        """`blocks` without steps, as views where there are any. Unless they are `reused`, and so
+        must stay in cache, they are as long as they come.
+
+        What can be viewed changes from run to run, so long tiles must end where passes do.
+        """
         offset, sig = self.scan.offset, region.sig
+
+        def blocks(tile: Tile) -> Iterator[Tile]:
+            length = block_frames if reused or block_frames % PASS_FRAMES else len(tile)
+            return (rows(tile, start, start + length) for start in range(0, len(tile), length))
+
         for run in self._batches(region, VIEW_BLOCKS * block_frames):
             if (data := view(run + offset, sig)) is not None:
-                yield Tile(data, run, sig)
+                yield from blocks(Tile(data, run, sig))
                 continue
             for frames in self._batches(Region(run, sig), block_frames):
-                yield Tile(read(frames + offset, sig), frames, sig)
+                yield from blocks(Tile(read(frames + offset, sig), frames, sig))
 
     def reads(self, region: Region, block_frames: int) -> Iterator[tuple[Frames, Box]]:
         """What `blocks` will ask of `read`, for a reader that works ahead."""
