@@ -20,3 +20,16 @@ def test_frames_that_exceed_the_cache_are_reduced_in_strips(inline, tmp_path, pa
     assert_allclose(out["mean"], data[roi].mean(axis=0))
     assert_array_equal(out["mask"], np.where(roi, data[:, mask].sum(axis=1), np.nan))
     assert all(result.flags.writeable for result in out.values())
+
+
+def test_a_subclass_with_code_of_its_own_gets_whole_frames(inline, tmp_path):
+    class Contrast(ts.Masks):
+        def compute(self, tile):
+            sums = super().compute(tile)
+            return sums / sums.sum(axis=1, keepdims=True)
+
+    data = np.random.default_rng(0).integers(1, 9, (3, 1501, 1499), "u2")
+    np.save(tmp_path / "big.npy", data)
+    upper = np.indices(data.shape[1:])[0] < 700
+    shares = inline.run(ts.open(tmp_path / "big.npy"), Contrast([upper, ~upper]))
+    assert_allclose(shares[:, 0], data[:, :700].sum(axis=(1, 2)) / data.sum(axis=(1, 2)))

@@ -9,6 +9,7 @@ from tests.readers.checks import assert_reads, noise, read, records
 from tilestream.core.errors import SourceError
 from tilestream.core.shapes import whole
 from tilestream.kernels.ranges import build_ranges
+from tilestream.readers import fetch
 from tilestream.readers.formats import open_source
 
 
@@ -176,3 +177,15 @@ def test_thousands_of_files_take_one_descriptor(tmp_path):
     with source.reading() as reader:
         np.testing.assert_array_equal(reader(np.arange(3000), whole((2, 2))), data)
         assert psutil.Process().num_fds() <= before + 1
+
+
+@pytest.mark.parametrize("single_pages", [False, True])
+@pytest.mark.parametrize("dtype", ["<u2", ">u2"])
+def test_a_few_rows_of_many_frames(tmp_path, monkeypatch, dtype, single_pages):
+    monkeypatch.setattr(fetch, "_in_single_pages", lambda window: single_pages)
+    data = noise((150, 256, 256), dtype, high=2**16)
+    np.save(tmp_path / "scan.npy", data)
+    source = open_source(tmp_path / "scan.npy")
+    for frames in (np.arange(150), np.random.default_rng(0).permutation(150)[:140]):
+        for box in [(slice(250, 256), slice(0, 256)), (slice(3, 9), slice(5, 17))]:
+            np.testing.assert_array_equal(read(source, frames, box), data[frames][:, *box])

@@ -125,6 +125,15 @@ def reads_in_place(sink: Sink) -> bool:
     return bool(vars(type(sink)).get("reads_in_place")) and sink.tile_shape is None
 
 
+def takes_parts(sink: Sink) -> bool:
+    """A built-in's consent to parts of frames does not speak for the code of a subclass."""
+    classes = type(sink).__mro__
+    foreign = [vars(cls) for cls in classes if not cls.__module__.startswith("tilestream.")]
+    stated = any("whole_frames" in names for names in (vars(sink), *foreign))
+    overrides = any("add" in names or "compute" in names for names in foreign)
+    return not sink.whole_frames and (stated or not overrides)
+
+
 def has_twin(sink: Sink) -> bool:
     """Whether it is a built-in with CUDA kernels. A subclass may have NumPy code of its own."""
     return bool(vars(type(sink)).get("cuda_kernels"))

@@ -8,7 +8,14 @@ from typing import Any, TypeAlias
 from tilestream.actors.parcel import Parcel
 from tilestream.actors.spec import JobSpec, PackedSink
 from tilestream.actors.surroundings import Surroundings
-from tilestream.consumers.base import Consumer, Reduction, Sink, has_twin, reads_in_place
+from tilestream.consumers.base import (
+    Consumer,
+    Reduction,
+    Sink,
+    has_twin,
+    reads_in_place,
+    takes_parts,
+)
 from tilestream.consumers.deferring import without_correction
 from tilestream.consumers.writers.base import check_distinct_outputs
 from tilestream.core.backends import accepted_backends, has_cuda_kernels
@@ -213,6 +220,8 @@ def _set_up(key: Hashable, given: Any, dataset: Dataset, meta: Meta) -> Named:
     with user_code(title):
         sink = copy.copy(given)
         sink.setup(meta)
+    if not (sink.whole_frames or takes_parts(sink)):
+        object.__setattr__(sink, "whole_frames", True)
     backends = accepted_backends(sink.backend)
     if has_twin(sink) and has_cuda_kernels(meta.dtype):
         sink.backend = (*backends, "cupy")

@@ -18,6 +18,8 @@ WINDOW = 18 * MiB
 """A stream is mapped this much at a time, since only whole huge pages map cheaply."""
 MAX_VECTORS = 1024
 """How many buffers one system call can fill."""
+_IN_BIG_PIECES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_SEQUENTIAL)
+"""How what comes from disk should enter the cache."""
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
 # Before Python 3.13, each `mmap.mmap` holds a descriptor for as long as a view of it lives.
@@ -47,9 +49,14 @@ class _Mapping:
 def _in_single_pages(window: Array) -> bool:
     """Then a fault maps 64 KiB, so that even neighbouring probes each take one."""
     probes = (np.arange(4)[:, None] * (len(window) // 4) + np.arange(4) * 64 * KiB).ravel()
-    before = resource.getrusage(_THIS_THREAD).ru_minflt
+    before = _faults()
     window.take(probes, mode="clip")
-    return resource.getrusage(_THIS_THREAD).ru_minflt - before > 0.8 * len(probes)
+    return _faults() - before > 0.8 * len(probes)
+
+
+def _faults() -> int:
+    usage = resource.getrusage(_THIS_THREAD)
+    return usage.ru_minflt + usage.ru_majflt
 
 
 class Fetcher:
@@ -92,21 +99,27 @@ class Fetcher:
         if start not in self._span or stop - 1 not in self._span:
             first = start - start % HUGE_PAGE
             self._window, self._span = None, range(first, min(max(stop, first + WINDOW), file.size))
-            window = self._map(first, self._span.stop, huge=True)
+            window = self._map(first, self._span.stop, _IN_BIG_PIECES)
             if window is not None and not _in_single_pages(window):
                 self._window = window
         if self._window is None:
             return None
         return self._window[start - self._span.start : stop - self._span.start]
 
-    def _map(self, start: int, stop: int, *, huge: bool = False) -> Array | None:
+    def cached(self, file: Stamp, start: int, stop: int) -> Array | None:
+        """A view for picking bits out of, if the cache holds it in big pieces. It reads no more
+        from storage than is touched."""
+        file.check(self._enter(file))
+        view = self._map(start, stop, mmap.MADV_RANDOM)
+        return None if view is None or _in_single_pages(view) else view
+
+    def _map(self, start: int, stop: int, advice: int = mmap.MADV_NORMAL) -> Array | None:
         lead = start % mmap.ALLOCATIONGRANULARITY
         size, access = lead + stop - start, (mmap.PROT_READ, mmap.MAP_SHARED)
         address = _libc.mmap(None, size, *access, self._descriptor, start - lead)
         if address == -1:  # some file systems cannot map
             return None
-        if huge:  # what comes from disk then enters the cache in big pieces
-            _libc.madvise(address, size, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_SEQUENTIAL))
+        _libc.madvise(address, size, advice)
         return np.asarray(_Mapping(address, size))[lead:]
 
     def _copy(self, file: Stamp, start: int, stop: int) -> Array:

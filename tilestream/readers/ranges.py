@@ -26,13 +26,15 @@ from tilestream.core.shapes import (
     whole,
 )
 from tilestream.core.sizes import KiB, MiB
-from tilestream.readers.fetch import Fetcher
+from tilestream.readers.fetch import HUGE_PAGE, Fetcher
 from tilestream.readers.files import Stamp
 from tilestream.readers.source import Read, Source, View
 
 MAX_GAP = 96 * KiB
 """Skipping fewer bytes than this costs more than fetching them."""
 MAX_RANGE = 16 * MiB
+MANY_RANGES = 128
+"""From here, a system call for each costs more than mapping all that lies between them."""
 SCATTER_FROM = 16 * KiB
 """Where mapping is slow, frames this long are read straight into place."""
 
@@ -147,6 +149,9 @@ class RangeSource(Source):
         out = np.empty((len(frames), len(rows), row_bytes), np.uint8)
         word = self.dtype.itemsize // (2 if self.dtype.kind == "c" else 1)
         copy, target = (gather_swapped, out.view(f"u{word}")) if self.swapped else (gather, out)
+        if len(ranges) >= MANY_RANGES and (found := self._cached(fetcher, ranges, offsets)):
+            copy(*found, rows, target)
+            return out.view(self.dtype).reshape(shape)
         for extent, start, stop, first, last in ranges:
             file = self.extents[extent].file
             span, wanted = slice(first, last), (last - first) * row_bytes
@@ -166,6 +171,17 @@ class RangeSource(Source):
             if self.swapped:
                 swap_in_place(target[span].reshape(-1))
         return out.view(self.dtype).reshape(shape)
+
+    def _cached(
+        self, fetcher: Fetcher, ranges: list[list[int]], offsets: Array
+    ) -> tuple[Array, Array] | None:
+        """One view of all the ranges, and each frame's place in it, where that is cheap."""
+        extents, starts, stops, firsts, lasts = np.array(ranges).T
+        start, stop = int(starts.min()), int(stops.max())
+        if np.ptp(extents) or stop - start > len(ranges) * HUGE_PAGE // 4:
+            return None
+        raw = fetcher.cached(self.extents[extents[0]].file, start, stop)
+        return None if raw is None else (raw, offsets + np.repeat(starts - start, lasts - firsts))
 
     def _read_packed(self, packing: Packing, fetcher: Fetcher, frames: Frames, sig: Box) -> Array:
         cover, start, stop = packing.cover(self.sig_shape, sig)
