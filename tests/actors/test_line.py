@@ -2,13 +2,12 @@ import asyncio
 import os
 import stat
 import threading
-from concurrent.futures import wait
+import traceback
 
 import numpy as np
 import pytest
 
 import tilestream as ts
-from tests.helpers import eventually
 from tilestream.actors.line import Answering, Line
 from tilestream.actors.runtime import Lost
 
@@ -23,7 +22,7 @@ class Diary(Answering):
 
     def note(self, entry):
         self.entries.append(entry)
-        return threading.current_thread().name
+        return any(frame.name == "listen" for frame in traceback.extract_stack())
 
     def read(self):
         return self.entries
@@ -37,6 +36,9 @@ class Diary(Answering):
     def die(self):
         os._exit(1)
 
+    def interrupt(self):
+        raise KeyboardInterrupt
+
 
 @pytest.fixture
 def runtime(engine):
@@ -44,46 +46,65 @@ def runtime(engine):
 
 
 @pytest.fixture
-def line(runtime):
+def converse(runtime):
+    """Runs `await talk(call)` with a new actor."""
+
+    async def connected(talk):
+        line = Line(runtime, actor, concurrent=False)
+        running = asyncio.create_task(line.run(runtime.get(runtime.call(actor, "address"))))
+        while not line._send:
+            await asyncio.sleep(0.01)
+        async with asyncio.timeout(60):
+            await talk(lambda *args, **options: asyncio.wrap_future(line.call(*args, **options)))
+            runtime.kill(actor)
+            await running
+
     actor = runtime.spawn(Diary, runtime)
-    line = Line(runtime, actor, in_turn=True)
-    running = line.run(runtime.get(runtime.call(actor, "address")))
-    thread = threading.Thread(target=asyncio.run, args=[running])
-    thread.start()
-    eventually(lambda: line._send)
-    yield line
-    runtime.kill(actor)
-    thread.join()
+    return lambda talk: asyncio.run(connected(talk))
 
 
-def test_calls_keep_their_order_whichever_way_they_go(runtime, line):
-    ways = np.random.default_rng(0).choice(["line", "bulky", "ref"], 300)
-    answers = [
-        line.call("note", runtime.put(n) if way == "ref" else n, bulky=way == "bulky")
-        for n, way in enumerate(ways)
-    ]
-    assert line.call("read").result(60) == list(range(300))
-    assert [answer.result() == "line" for answer in answers] == list(ways == "line")
+def test_calls_keep_their_order_whichever_way_they_go(runtime, converse):
+    async def talk(call):
+        ways = np.random.default_rng(0).choice(["line", "bulky", "ref"], 300)
+        answers = [
+            call("note", runtime.put(n) if way == "ref" else n, bulky=way == "bulky")
+            for n, way in enumerate(ways)
+        ]
+        assert await call("read") == list(range(300))
+        assert await asyncio.gather(*answers) == list(ways == "line")
+
+    converse(talk)
 
 
-def test_ray_carries_big_values_and_errors(runtime, line):
-    assert line.call("note", np.ones(2**23, np.uint8)).result(60) != "line"
-    for count, kind in [(2**20, np.ndarray), (2**23, runtime.ref_type)]:
-        word, ones = line.call("ones", count, returns=2).result(60)
-        assert (word, type(ones), runtime.get(ones).sum()) == ("made", kind, count)
-    with pytest.raises(KeyError, match="no such page"):
-        line.call("fail").result(60)
-    assert line.call("note", 0).result(60) == "line"
+def test_ray_carries_big_values_and_errors(runtime, converse):
+    async def talk(call):
+        assert not await call("note", np.ones(2**23, np.uint8))
+        counts = [2**23, 2**20, 2**23]
+        answers = await asyncio.gather(*(call("ones", count, returns=2) for count in counts))
+        for count, (word, ones) in zip(counts, answers, strict=True):
+            assert isinstance(ones, np.ndarray) == (count == 2**20)
+            assert (word, (await asyncio.to_thread(runtime.get, ones)).sum()) == ("made", count)
+        with pytest.raises(KeyError, match="no such page"):
+            await call("fail")
+        assert await call("note", 0)
+
+    converse(talk)
 
 
-def test_a_death_fails_every_call_that_waits_and_all_later_ones(line):
-    calls = [line.call("die"), line.call("read"), line.call("read", bulky=True)]
-    assert not wait(calls, 60).not_done
-    assert all(isinstance(call.exception(), Lost) for call in [*calls, line.call("read")])
+@pytest.mark.parametrize("end", ["die", "interrupt"])
+def test_a_broken_line_fails_every_call_that_waits_and_all_later_ones(converse, end):
+    async def talk(call):
+        errors = await asyncio.gather(call(end), call("read"), return_exceptions=True)
+        assert all(isinstance(error, Lost) for error in errors)
+        with pytest.raises(Lost):
+            await call("read", bulky=True)
+
+    converse(talk)
 
 
-def test_code_in_a_reader_may_run_an_event_loop(engine):
+def test_code_in_a_reader_has_the_main_thread_and_no_event_loop(engine):
     def through_a_loop(frame):
+        assert threading.current_thread() is threading.main_thread()
         return asyncio.run(asyncio.sleep(0, frame[0, 0]))
 
     result = engine.run(ts.MemoryDataset(shape=(3, 2, 2)), ts.MapFrames(through_a_loop))

@@ -180,3 +180,13 @@ def test_a_planner_that_dies_between_jobs_costs_no_job(own):
     os.kill(job.report.planner_pid, signal.SIGKILL)
     eventually(own._crew._ended.done)
     assert own.run(ts.MemoryDataset(shape=(4, 2, 2)), ts.Stats()).sum == 40
+
+
+@pytest.mark.parametrize("frame", [1, 9, 21])
+def test_big_states_survive_a_reader_that_dies_before_handing_one_over(engine, frame):
+    faults = {frame: Fault("exit", times=1)}
+    dataset = ts.MemoryDataset(shape=(24, 1024, 1024), partitions=6, faults=faults)
+    with ts.Engine(workers=1) as alone:
+        job = alone.submit(dataset, ts.Sum())
+        assert (job.result() == 24 * 25 / 2).all()
+    assert job.report.retries == 1

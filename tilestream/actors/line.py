@@ -16,6 +16,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from typing import Any, NoReturn
 
 from tilestream.actors.runtime import Actor, Lost, Runtime
@@ -24,30 +25,35 @@ from tilestream.core.sizes import MiB
 LINE_BYTES = 6 * MiB
 """A bigger value crosses faster through the object store, which copies it less often."""
 _HEADER = 4
+_PAUSE = bytes(_HEADER)
+"""Ends a `listen`."""
 
 
 class Answering:
-    """The actor's end. Unless it is `concurrent`, calls run in the order in which they were made,
-    whichever way they came.
-
-    It has no async method, which would make Ray run the calls of any subclass out of order.
-    """
+    """The actor's end. It has no async method, for which Ray would run calls out of order."""
 
     concurrent = False
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._uncollected: dict[int, Any] = {}
-        self._turn, self._turns = 0, threading.Condition()
 
-    def in_turn(self, number: int, method: str, *args: Any) -> Any:
-        with self._turns:
-            self._turns.wait_for(lambda: self._turn == number)
-            try:
-                return getattr(self, method)(*args)
-            finally:
-                self._turn += 1
-                self._turns.notify_all()
+    def listen(self) -> None:
+        """Answer the line until it pauses. Ray queues this among the calls that it carries, so all
+        run in order, on the main thread."""
+        connection, incoming = self._accepted
+        try:
+            while size := int.from_bytes(incoming.read(_HEADER)):
+                number, returns, method, *args = pickle.loads(incoming.read(size))
+                try:
+                    reply = self._reply(number, returns, getattr(self, method)(*args))
+                except Exception as error:
+                    reply = self._reply(number, 1, error)
+                connection.sendall(reply)
+                del args, reply  # the next call may be hours away
+        except BaseException:
+            connection.shutdown(socket.SHUT_RDWR)
+            raise
 
     def collect(self, number: int) -> Any:
         """The outcome of a call that the line could not carry back."""
@@ -59,46 +65,42 @@ class Answering:
         """Where one `Line` can connect, if this Ray has a folder that only its user can enter."""
         if not self._runtime.folder:
             return None
-        listener = socket.socket(socket.AF_UNIX)
-        listener.bind(address := os.path.join(self._runtime.folder, secrets.token_hex(8)))
-        listener.listen()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(address := os.path.join(self._runtime.folder, secrets.token_hex(8)))
+        self._listener.listen()
         if self.concurrent:
-            self._serving = asyncio.create_task(_serve(self, listener))
-        else:
-            threading.Thread(target=self._serve, args=[listener], name="line", daemon=True).start()
+            self._serving = asyncio.create_task(_serve(self))
         return address
 
-    def _serve(self, listener: socket.socket) -> None:
-        """With no event loop, since the user's code may want to run one."""
-        with listener:
-            connection = _widened(listener.accept()[0])
-        with connection, connection.makefile("rb") as incoming, suppress(ConnectionError):
-            while size := int.from_bytes(incoming.read(_HEADER)):
-                connection.sendall(self._answer(*pickle.loads(incoming.read(size))))
+    @cached_property
+    def _accepted(self) -> tuple[socket.socket, io.BufferedReader]:
+        with self._listener:
+            connection = _widened(self._listener.accept()[0])
+        return connection, connection.makefile("rb")
 
-    def _answer(self, number: int, method: str, *args: Any) -> bytes:
+    def _reply(self, number: int, returns: int, result: Any) -> bytes:
+        """(number, True, result). Or False, with at most the first return: the rest is kept."""
+        runtime = self._runtime
+        if not isinstance(result, Exception) and (
+            whole := _packed((number, True, result), runtime)
+        ):
+            return whole
+        self._uncollected[number] = result
+        first = _packed((number, False, result[0]), runtime) if returns > 1 else b""
+        return first or _packed((number, False), runtime)
+
+
+async def _serve(actor: Answering) -> None:
+    """Answer all calls at once, as an async actor does."""
+
+    async def answer(number: int, returns: int, method: str, *args: Any) -> None:
         try:
-            return self._reply(number, self.in_turn(number, method, *args))
+            reply = actor._reply(number, returns, await getattr(actor, method)(*args))
         except Exception as error:
-            return self._reply(number, error)
-
-    def _reply(self, number: int, result: Any) -> bytes:
-        """Without the result, it tells the caller to `collect` that."""
-        if isinstance(result, Exception) or not (whole := _packed((number, result), self._runtime)):
-            self._uncollected[number] = result
-            return _packed((number,), self._runtime)
-        return whole
-
-
-async def _serve(actor: Answering, listener: socket.socket) -> None:
-    async def answer(number: int, method: str, *args: Any) -> None:
-        try:
-            reply = actor._reply(number, await getattr(actor, method)(*args))
-        except Exception as error:
-            reply = actor._reply(number, error)
+            reply = actor._reply(number, 1, error)
         outgoing.write(reply)
 
-    with listener:
+    with actor._listener as listener:
         listener.setblocking(False)
         connection, _ = await asyncio.get_running_loop().sock_accept(listener)
     async with _streams(connection) as (incoming, outgoing), asyncio.TaskGroup() as answers:
@@ -107,14 +109,18 @@ async def _serve(actor: Answering, listener: socket.socket) -> None:
 
 
 class Line:
-    """The caller's end, for any thread. It never blocks. Until it runs, Ray carries all calls."""
+    """The caller's end. It never blocks. Until it runs, Ray carries all calls.
 
-    def __init__(self, runtime: Runtime, actor: Actor, in_turn: bool = False) -> None:
-        self._runtime, self.actor, self._in_turn = runtime, actor, in_turn
+    Any thread may call a `concurrent` actor. Only the thread of `run` may call any other.
+    """
+
+    def __init__(self, runtime: Runtime, actor: Actor, concurrent: bool) -> None:
+        self._runtime, self.actor, self._concurrent = runtime, actor, concurrent
         self._numbers = itertools.count()
         self._send: Callable[[bytes], Any] | None = None
         self._lock = threading.Lock()
         self._waiting: dict[int, tuple[Future[Any], int]] = {}
+        self.listening = concurrent
         self.broken = False
 
     def call(self, method: str, *args: Any, returns: int = 1, bulky: bool = False) -> Future[Any]:
@@ -124,18 +130,19 @@ class Line:
         """
         answer: Future[Any] = Future()
         answer.set_running_or_notify_cancel()
+        number, send = next(self._numbers), None if bulky else self._send
+        packed = _packed((number, returns, method, *args), self._runtime) if send else b""
         with self._lock:
-            number = next(self._numbers)
             if self.broken:
-                answer.set_exception(Lost("Its process has ended."))
+                answer.set_exception(_ended())
                 return answer
-            small = self._send and not bulky and _packed((number, method, *args), self._runtime)
-            if self._send and small:
-                self._waiting[number] = answer, returns
-                self._send(small)
+            if send and packed:
+                if not self.listening:
+                    self._runtime.call(self.actor, "listen")
+                self._waiting[number], self.listening = (answer, returns), True
+                send(packed)
                 return answer
-        call = ("in_turn", number, method, *args) if self._in_turn else (method, *args)
-        self._through_ray(answer, returns, *call)
+        self._through_ray(answer, returns, (), method, *args)
         return answer
 
     async def run(self, address: str) -> None:
@@ -149,26 +156,32 @@ class Line:
                     self._send = lambda data: loop.call_soon_threadsafe(outgoing.write, data)
                     while reply := await _receive(incoming):
                         self._settle(*reply)
+                        del reply  # the next may be hours away
         finally:
             with self._lock:
                 self.broken = True
             while self._waiting:
-                self._waiting.popitem()[1][0].set_exception(Lost("Its process has ended."))
+                self._waiting.popitem()[1][0].set_exception(_ended())
 
-    def _settle(self, number: int, *result: Any) -> None:
+    def _settle(self, number: int, whole: bool, *known: Any) -> None:
         answer, returns = self._waiting.pop(number)
-        if result:
-            answer.set_result(*result)
+        if whole:
+            answer.set_result(*known)
         else:
-            self._through_ray(answer, returns, "collect", number)
+            self._through_ray(answer, returns, known, "collect", number)
 
-    def _through_ray(self, answer: Future[Any], returns: int, method: str, *args: Any) -> None:
+    def _through_ray(
+        self, answer: Future[Any], returns: int, known: tuple[Any, ...], method: str, *args: Any
+    ) -> None:
+        if self._send and self.listening and not self._concurrent:
+            self._send(_PAUSE)
+            self.listening = False
         try:
             refs = self._runtime.call(self.actor, method, *args, returns=returns)
         except Lost as error:
             answer.set_exception(error)
             return
-        first, *others = refs if returns > 1 else [refs]
+        first, *others = [*known, *refs[len(known) :]] if returns > 1 else [refs]
 
         def settle(done: Future[Any]) -> None:
             if error := done.exception():
@@ -177,6 +190,10 @@ class Line:
                 answer.set_result((done.result(), *others) if others else done.result())
 
         self._runtime.future(first).add_done_callback(settle)
+
+
+def _ended() -> Lost:
+    return Lost("Its process has ended.")
 
 
 class _Unfit(Exception):

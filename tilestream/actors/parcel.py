@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilestream.core.allocation import copies
 from tilestream.core.backends import on_gpu
 from tilestream.core.errors import JobError, SourceError, TilestreamError
 from tilestream.core.shapes import Array
@@ -44,9 +43,8 @@ class Parcel:
 
     def unpack(self, *, copy: bool = True) -> Any:
         """Without `copy`, the value's arrays are read-only views that keep the parcel's alive."""
-        if copy and self.buffers:
-            return pickle.loads(self.pickled, buffers=copies(self.buffers))
-        return pickle.loads(self.pickled, buffers=[b.data.toreadonly() for b in self.buffers])
+        buffers = [b.copy() if copy else b.data.toreadonly() for b in self.buffers]
+        return pickle.loads(self.pickled, buffers=buffers)
 
     @property
     def nbytes(self) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 
 from tilestream.actors.background import Background
 from tilestream.actors.gpus import Gpus
-from tilestream.actors.line import Answering
+from tilestream.actors.line import LINE_BYTES, Answering
 from tilestream.actors.metrics import Metrics
 from tilestream.actors.parcel import CANCELLED, Failure, Parcel
 from tilestream.actors.pool import SILENCE_SECONDS, Member, ReaderPool
@@ -202,7 +202,7 @@ class Planner(Answering):
         if spec and gpu and member.seat and member.label in gpu.labels:
             loan = member.seat, gpu
         order = Order(read.job, start, read.last, read.failures, loan)
-        bulky = bool(self._scheduler.jobs[read.job].rules.outlets)
+        bulky = bool(record.state.rules.outlets) or record.largest_state > LINE_BYTES
         step = member.line.call("step", order, spec, read.part, returns=3, bulky=bulky)
         self._background.start(self._await_step(read, record, member, step))
 
@@ -226,6 +226,7 @@ class Planner(Answering):
             self._metrics.step_done(outcome)
         record.bytes_read += outcome.bytes_read
         record.retilings += outcome.retilings
+        record.largest_state = max(record.largest_state, outcome.partial_bytes)
         for activity, seconds in outcome.seconds.items():
             record.seconds_in[activity] += seconds
         record.by_reader[member.name] += read.last
@@ -256,7 +257,7 @@ class Planner(Answering):
         for member in self._pool.members.values():
             if job in member.jobs:
                 member.jobs.remove(job)
-                member.line.call("forget", job)
+                member.line.call("forget", job, bulky=not member.line.listening)
 
     def _end_if_abandoned(self, job: int) -> None:
         record = self._records[job]

@@ -13,7 +13,7 @@ from tilestream.actors.background import Background
 from tilestream.actors.line import Line
 from tilestream.actors.parcel import Failure
 from tilestream.actors.reader import Greeting, Reader
-from tilestream.actors.runtime import Actor, Lost, Node, Runtime
+from tilestream.actors.runtime import Lost, Node, Runtime
 from tilestream.actors.survey import Sight, build
 from tilestream.core.errors import SourceError
 from tilestream.core.sizes import MiB
@@ -33,14 +33,12 @@ SILENCE_SECONDS = 10.0
 @dataclass(eq=False)
 class Member:
     number: int
-    actor: Actor
+    line: Line
     node: Node
     rank: int
     """Its number within the node, which a reader that replaces it takes over."""
     seat: Seat | None
     greeting: Greeting | None = None
-    line: Line = field(init=False)
-    """For its steps, once it has joined."""
     jobs: set[int] = field(default_factory=set)
     """Those whose spec it has been sent."""
     heard: float = field(default_factory=time.monotonic)
@@ -133,9 +131,7 @@ class ReaderPool:
         return None
 
     async def ask(self, member: Member, method: str, *args: Any) -> Any:
-        return await asyncio.wrap_future(
-            self._runtime.future(self._runtime.call(member.actor, method, *args))
-        )
+        return await asyncio.wrap_future(member.line.call(method, *args))
 
     async def refresh(self) -> None:
         """Take in the nodes that have joined, and give up those that have gone."""
@@ -149,7 +145,7 @@ class ReaderPool:
 
     def lose(self, member: Member, cause: Failure | None) -> None:
         if self.members.pop(member.number, None):
-            self._runtime.kill(member.actor)
+            self._runtime.kill(member.line.actor)
             self._notify(ReaderLost(member.number, cause))
             self._fill()
 
@@ -157,7 +153,9 @@ class ReaderPool:
         """A line only breaks. Ray knows why, as when it killed the reader for lack of memory."""
         if member.line.broken:
             try:
-                await asyncio.wait_for(self.ask(member, "look_for", ("/",)), SILENCE_SECONDS)
+                asked = self._runtime.call(member.line.actor, "look_for", ("/",))
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    await asyncio.wrap_future(self._runtime.future(asked))
             except Lost as error:
                 return error
             except TimeoutError:
@@ -212,16 +210,16 @@ class ReaderPool:
                 ranks = {each.rank for each in self.members.values() if each.node.id == node.id}
                 rank = min(set(range(len(ranks) + 1)) - ranks)
                 seat = seat_of(rank, node.gpus, wanted[node.id], node.cpus)
-                member = Member(next(self._numbers), actor, node, rank, seat)
+                line = Line(self._runtime, actor, concurrent=False)
+                member = Member(next(self._numbers), line, node, rank, seat)
                 self.members[member.number] = member
                 self._background.start(self._greet(member))
                 room -= 1
 
     async def _greet(self, member: Member) -> None:
         node = member.node
-        remote, seated = node.id != self._home, member.seat is not None
         try:
-            greeting = member.greeting = await self.ask(member, "hello", remote, seated)
+            greeting = member.greeting = await self.ask(member, "hello", node.id != self._home)
         except Lost as error:
             self._failed_starts[node.id] += 1
             if self._failed_starts[node.id] >= MAX_FAILED_STARTS * max(node.cpus, 1):
@@ -237,7 +235,6 @@ class ReaderPool:
                     "Install the same on every node, and make a new engine."
                 )
             elif member.number in self.members:
-                member.line = Line(self._runtime, member.actor, in_turn=bool(greeting.line))
                 if greeting.line:
                     self._background.start(member.line.run(greeting.line))
                 self._notify(ReaderJoined(member.number, node.id, member.label))

@@ -18,7 +18,7 @@ from tilestream.actors.spec import JobSpec, Message
 from tilestream.actors.stopwatch import Stopwatch
 from tilestream.actors.survey import Sight, build, look_for
 from tilestream.actors.tuning import tune_reader_process
-from tilestream.actors.watchdog import Watchdog
+from tilestream.actors.watchdog import P, T, Watchdog
 from tilestream.core.errors import user_code
 from tilestream.core.region import Region, pieces
 from tilestream.core.tile import Tile
@@ -27,11 +27,13 @@ from tilestream.planner.devices import GpuPlan, Seat
 from tilestream.planner.partitioning import Partition, Tiling
 from tilestream.readers.files import on_another_node
 from tilestream.readers.memory import failed_attempts
-from tilestream.readers.source import Read
 from tilestream.transforms.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from tilestream.gpu.card import GpuWork
+
+_REDUCING_SECONDS = 120.0
+"""What compiling and running the built-ins on one tile may add to the time of its read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,11 +77,11 @@ class Reader(Answering):
             self._watchdog = Watchdog()
             tune_reader_process()
 
-    def hello(self, remote: bool, seated: bool) -> Greeting:
+    def hello(self, remote: bool) -> Greeting:
         if remote:
             on_another_node.set()
-        line = None if seated else self._open_line()  # a GPU is bound to one thread
-        return Greeting(os.getpid(), self._runtime.put(None), build() if remote else None, line)
+        beacon = self._runtime.put(None)
+        return Greeting(os.getpid(), beacon, build() if remote else None, self._open_line())
 
     def look_for(self, paths: tuple[str, ...]) -> Sight:
         return look_for(paths)
@@ -212,19 +214,23 @@ class _Work:
                         self._process(blocks, tile_bytes)
         yield None
 
-    def _guarded(self, read: Read) -> Read:
-        seconds = self._spec.read_timeout
-        return self._watchdog.guard(read, seconds) if self._watchdog and seconds else read
+    def _guarded(self, read: Callable[P, T], allowance: float = 0) -> Callable[P, T]:
+        if self._watchdog and (seconds := self._spec.read_timeout):
+            return self._watchdog.guard(read, seconds + allowance)
+        return read
 
     def _process(self, blocks: Iterator[Tile], tile_bytes: int) -> Message:
         plain = None in self._spec.outlets
         kept: list[Tile] = []
         prepared: dict[int, list[Parcel]] = {outlet: [] for outlet in self._preparers}
+        add = self._folder.add
+        if self._spec.in_place:  # the built-ins' kernels are what touches the file
+            add = self._guarded(add, _REDUCING_SECONDS)
         for block in blocks:
             self._watch.lap("reading")
             side = self._gpu.sides(block) if self._gpu and self._gpu.active else as_read(block)
             if self._states:
-                self._folder.add(self._states, side)
+                add(self._states, side)
                 self._watch.lap("reducing")
             for outlet, (title, consumer) in self._preparers.items():
                 with user_code(title):
@@ -233,6 +239,7 @@ class _Work:
                 self._watch.lap("preparing")
             if plain:
                 kept.append(side(None))
+            del block, side  # or two big slabs would be held during the next read
         made = sum(parcel.nbytes for parcels in prepared.values() for parcel in parcels)
         self._bytes_read += tile_bytes
         return Message(Parcel.pack(kept) if plain else None, prepared, plain * tile_bytes + made)

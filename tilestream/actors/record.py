@@ -57,6 +57,7 @@ class Record:
     committed_pixels: int = 0
     bytes_read: int = 0
     retilings: int = 0
+    largest_state: int = 0
     seconds_in: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     by_reader: Counter[str] = field(default_factory=Counter)
     starved_since: float | None = None

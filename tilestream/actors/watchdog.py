@@ -4,10 +4,11 @@ import os
 import sys
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
-from tilestream.core.shapes import Box, Frames
-from tilestream.readers.source import Read
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Watchdog:
@@ -17,11 +18,11 @@ class Watchdog:
         self._deadline: float | None = None
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
-    def guard(self, read: Read, seconds: float) -> Read:
-        def guarded(frames: Frames, sig: Box) -> Any:
+    def guard(self, read: Callable[P, T], seconds: float) -> Callable[P, T]:
+        def guarded(*args: P.args, **options: P.kwargs) -> T:
             self._deadline = time.monotonic() + seconds
             try:
-                return read(frames, sig)
+                return read(*args, **options)
             finally:
                 self._deadline = None
 

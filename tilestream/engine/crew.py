@@ -128,7 +128,7 @@ class Crew:
     def _start_planner(self) -> None:
         runtime = self.runtime
         actor = runtime.spawn(Planner, runtime, self.settings.workers, node=runtime.this_node())
-        self.planner = Line(runtime, actor)
+        self.planner = Line(runtime, actor, concurrent=True)
         self._started, self._ended = self.planner.call("start"), self.planner.call("linger")
         if runtime.folder:
             connect = partial(_connect, self.planner, self._started)

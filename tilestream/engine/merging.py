@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tilestream.actors.folding import returned_state
+from tilestream.consumers.base import has_twin
+from tilestream.consumers.per_pixel import PerPixel
 from tilestream.core.errors import user_code
 from tilestream.core.meta import Meta
 from tilestream.engine.request import Named
@@ -20,6 +22,8 @@ class Merger:
         self._lock = threading.Lock()
         self.count = 0
         self.pixels = 0
+        self.borrows = all(isinstance(e.sink, PerPixel) and has_twin(e.sink) for e in reductions)
+        """Whether states may be read-only views. These copy what they change, and keep a frame."""
 
     def add(self, states: list[Any], pixels: int, partitions: int = 1) -> None:
         """Take the states of the next partitions."""
@@ -40,9 +44,12 @@ class Merger:
         return None if states is None else (self._finished(states), pixels)
 
     def finish(self) -> dict[Hashable, Any]:
+        return self._finished(self.release())
+
+    def release(self) -> list[Any] | None:
         with self._lock:
             states, self.states = self.states, None
-        return self._finished(states)
+        return states
 
     def _finished(self, states: list[Any] | None) -> dict[Hashable, Any]:
         results = {}

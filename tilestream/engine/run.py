@@ -93,6 +93,7 @@ class Run:
         self._planner.call("close", self._job, failure)
         self._seats.abort()
         self._partials.clear()
+        self.merger.release()
         if self._checkpoint:
             self._checkpoint.release()
 
@@ -176,7 +177,7 @@ class Run:
                 self._events.append(p.PartialLost(self._job, merger.count))
                 break
             with user_code("Loading a partial state"):
-                states = future.result().unpack()
+                states = future.result().unpack(copy=not merger.borrows)
             merger.add(states, self.plan.partitions[merger.count].pixels)
         if merger.count > before:
             self._events.append(p.Merged(self._job, merger.count))

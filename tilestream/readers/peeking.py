@@ -18,8 +18,8 @@ from tilestream.core.sizes import GiB, MiB
 from tilestream.readers.fetch import MAX_VECTORS
 from tilestream.readers.source import Read, Source
 
-MAX_FRAMES = 2**24
-"""Past this, listing the frames' addresses would take too much memory."""
+MAX_FRAMES, MAX_RUNS = 2**22, 2**18
+"""Past these, the addresses would take too much memory: here, and in each reader."""
 MAX_READ_BYTES = GiB
 """A system call copies under 2 GiB."""
 _CROP_BYTES = MiB
@@ -69,7 +69,8 @@ class Peeked(Source):
         fits = source.frame_count <= MAX_FRAMES and source.frame_bytes <= MAX_READ_BYTES
         if sys.platform != "linux" or not fits or (addresses := source.addresses()) is None:
             return None
-        firsts = _run_starts(addresses, source.frame_bytes)
+        if len(firsts := _run_starts(addresses, source.frame_bytes)) > MAX_RUNS:
+            return None
         return cls.like(
             source, chunks=None, pid=os.getpid(), firsts=firsts, origins=addresses[firsts]
         )
