@@ -3,8 +3,8 @@
 Events are those of a job with simulated readers, replayed into the real state machine; with
 streams, there is one for each reader. Planning runs from the chunk grid to a loaded scheduler.
 The costs of a partition and a message are CPU time of the whole planner process, and of the whole
-calling process, on real Ray. The reduction is `Std` of 512 x 512 `uint16` frames, whose state of
-4 MiB crosses the object store.
+calling process, on real Ray, which carries every call as it does on a cluster. The reduction is
+`Std` of 512 x 512 `uint16` frames, whose state of 4 MiB crosses the object store.
 
 The limits are computed, not observed. Each is the pool at which the real plan's partitions, at the
 measured cost, would keep one core busy for as long as the job reads. They leave out the network
@@ -15,12 +15,14 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
+from unittest import mock
 
 import psutil
 
 import tilestream as ts
 from benchmarks import simulated_pool, tools
 from benchmarks.cells import Bench, Cell, Figure
+from tilestream.actors.ray_runtime import RayRuntime
 from tilestream.core.sizes import GiB
 from tilestream.planner.plan import MESSAGE_BYTES
 
@@ -58,7 +60,7 @@ def _measured_on_ray(count: int) -> Iterator[Cell]:
     def figure(
         name: str, unit: str, measure: Callable[[ts.Engine], float], least: int | None = None
     ) -> Figure:
-        return Figure(name, unit, measure, tools.engine, at_least=least)
+        return Figure(name, unit, measure, _as_on_a_cluster, at_least=least)
 
     def limit(part: str, seconds: int, rate: int, engine: ts.Engine) -> float:
         cost = getattr(_partition_cost(engine, count), part)
@@ -73,6 +75,11 @@ def _measured_on_ray(count: int) -> Iterator[Cell]:
             yield figure(name, "readers", partial(limit, part, seconds, rate), 1000)
     name = "Limit of the planner: tiles that leave the readers, in messages of the full size"
     yield figure(name, "GB/s", lambda e: MESSAGE_BYTES / _message_cost(e, count) / 1e9)
+
+
+def _as_on_a_cluster() -> ts.Engine:
+    with mock.patch.object(ts.Engine, "_runtime", lambda _: RayRuntime(private=None)):
+        return tools.engine()
 
 
 def _ignoring_tool(measure: Callable[[int], float], size: int) -> Callable[[None], float]:
