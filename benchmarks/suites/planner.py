@@ -78,7 +78,7 @@ def _measured_on_ray(count: int) -> Iterator[Cell]:
 
 
 def _as_on_a_cluster() -> ts.Engine:
-    with mock.patch.object(ts.Engine, "_runtime", lambda _: RayRuntime(private=None)):
+    with mock.patch.object(ts.Engine, "_runtime", return_value=RayRuntime(private=None)):
         return tools.engine()
 
 

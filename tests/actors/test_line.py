@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilestream as ts
+from tests.helpers import eventually
 from tilestream.actors.line import Answering, Line
 from tilestream.actors.runtime import Lost
 
@@ -29,6 +30,10 @@ class Diary(Answering):
 
     def ones(self, count):
         return "made", np.ones(count, np.uint8)
+
+    def lend(self, count):
+        self.held = self._runtime.put(np.ones(count, np.uint8))
+        return self._runtime.lend(self.held)
 
     def fail(self):
         raise KeyError("no such page")
@@ -89,6 +94,18 @@ def test_ray_carries_big_values_and_errors(runtime, converse):
         assert await call("note", 0)
 
     converse(talk)
+
+
+def test_what_is_lent_lasts_as_long_as_its_owner_holds_it(runtime):
+    actor = runtime.spawn(Diary, runtime)
+    first = runtime.get(runtime.call(actor, "lend", 2**23))
+    kept = runtime.get(first)
+    second = runtime.get(runtime.call(actor, "lend", 2**23))
+    runtime.get(runtime.call(actor, "lend", 2**23))
+    assert kept.all()
+    with pytest.raises(Lost):
+        eventually(lambda: runtime.get(second) is None)
+    runtime.kill(actor)
 
 
 @pytest.mark.parametrize("end", ["die", "interrupt"])

@@ -2,9 +2,11 @@
 
 import uuid
 import weakref
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
+from tilestream.actors.line import Line, shared_line
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.record import Holder
 from tilestream.actors.runtime import Actor, Lost, Runtime
@@ -27,6 +29,7 @@ class Address:
 
     runtime: Runtime
     planner: Actor
+    line: str | None
     job: int
     outlet: int
 
@@ -49,17 +52,23 @@ class Inbox:
         self._address, self._holder = address, holder
         self._pulled = Pulled(address.job, address.outlet, taker or uuid.uuid4().hex)
         self._kept: list[tuple[list[weakref.ref[Any]], int]] = []
-        self._pull: Any = None
+        self._pull: Future[Delivery | Failure | None] | None = None
+        self._line: Line | None = None
 
     def next(self, partial: tuple[int, Parcel] | None = None) -> Received | None:
         runtime, lost = self._address.runtime, False
+        line = self._line = self._line or shared_line(
+            runtime, self._address.planner, self._address.line
+        )
         while True:
             try:
                 # Kept across a KeyboardInterrupt, so that asking again skips no message.
                 if self._pull is None:
-                    self._pull = self._call("pull", self._pulled, self._holder, lost, partial)
+                    self._pull = line.call("pull", self._pulled, self._holder, lost, partial)
                     self._holder = partial = None
-                answer: Delivery | Failure | None = runtime.get(self._pull)
+                while not wait([self._pull], 1).done:  # lets Ray's own interrupts in
+                    runtime.get(None)  # raises once Ray is shut down
+                answer = self._pull.result()
             except Lost as error:
                 raise planner_lost(error) from None
             if isinstance(answer, Failure):
@@ -79,10 +88,9 @@ class Inbox:
         """Hand back the message in hand, but for `skip` tiles. None: all of it was used."""
         pulled = self._pulled
         skip = 0 if self._pull is not None else skip
-        self._call("leave", TakerLeft(pulled.job, pulled.outlet, pulled.taker, skip), stream)
-
-    def _call(self, method: str, *args: Any) -> Any:
-        return self._address.runtime.call(self._address.planner, method, *args)
+        left = TakerLeft(pulled.job, pulled.outlet, pulled.taker, skip)
+        # Not by the line, since the garbage collector may call this while its lock is held.
+        self._address.runtime.call(self._address.planner, "leave", left, stream)
 
     def _open(self, message: Message) -> list[Any]:
         prepared = message.prepared.get(self._address.outlet)

@@ -92,6 +92,9 @@ class InlineRuntime:
     def get(self, ref: Ref) -> Any:
         return self.future(ref).result()
 
+    def lend(self, ref: Ref) -> Any:
+        return ref
+
     def future(self, ref: Ref) -> Future[Any]:
         return ref if isinstance(ref, _Ref) else self.put(ref)
 

@@ -62,12 +62,12 @@ class Answering:
         return result
 
     def _open_line(self) -> str | None:
-        """Where one `Line` can connect, if this Ray has a folder that only its user can enter."""
+        """Where a `Line` can connect, if this Ray has a folder that only its user can enter."""
         if not self._runtime.folder:
             return None
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(address := os.path.join(self._runtime.folder, secrets.token_hex(8)))
-        self._listener.listen()
+        self._listener.listen(socket.SOMAXCONN)
         if self.concurrent:
             self._serving = asyncio.create_task(_serve(self))
         return address
@@ -76,6 +76,7 @@ class Answering:
     def _accepted(self) -> tuple[socket.socket, io.BufferedReader]:
         with self._listener:
             connection = _widened(self._listener.accept()[0])
+            os.unlink(self._listener.getsockname())
         return connection, connection.makefile("rb")
 
     def _reply(self, number: int, returns: int, result: Any) -> bytes:
@@ -91,21 +92,27 @@ class Answering:
 
 
 async def _serve(actor: Answering) -> None:
-    """Answer all calls at once, as an async actor does."""
+    """Answer all calls of all callers at once, as an async actor does."""
 
-    async def answer(number: int, returns: int, method: str, *args: Any) -> None:
+    async def answer(
+        outgoing: asyncio.StreamWriter, number: int, returns: int, method: str, *args: Any
+    ) -> None:
         try:
             reply = actor._reply(number, returns, await getattr(actor, method)(*args))
         except Exception as error:
             reply = actor._reply(number, 1, error)
         outgoing.write(reply)
 
-    with actor._listener as listener:
-        listener.setblocking(False)
-        connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-    async with _streams(connection) as (incoming, outgoing), asyncio.TaskGroup() as answers:
-        while call := await _receive(incoming):
-            answers.create_task(answer(*call))
+    async def attend(connection: socket.socket) -> None:
+        async with _streams(connection) as (incoming, outgoing), asyncio.TaskGroup() as answers:
+            while call := await _receive(incoming):
+                answers.create_task(answer(outgoing, *call))
+
+    actor._listener.setblocking(False)
+    async with asyncio.TaskGroup() as callers:
+        while True:
+            connection, _ = await asyncio.get_running_loop().sock_accept(actor._listener)
+            callers.create_task(attend(connection))
 
 
 class Line:
@@ -116,10 +123,11 @@ class Line:
 
     def __init__(self, runtime: Runtime, actor: Actor, concurrent: bool) -> None:
         self._runtime, self.actor, self._concurrent = runtime, actor, concurrent
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(secrets.randbits(64))  # unlike those of other callers
         self._send: Callable[[bytes], Any] | None = None
         self._lock = threading.Lock()
         self._waiting: dict[int, tuple[Future[Any], int]] = {}
+        self.address: str | None = None
         self.listening = concurrent
         self.broken = False
 
@@ -145,12 +153,23 @@ class Line:
         self._through_ray(answer, returns, (), method, *args)
         return answer
 
+    def start(self, address: Callable[[], str | None]) -> None:
+        """`run` in a thread of its own, which first waits for the address."""
+
+        def work() -> None:
+            with suppress(Lost):
+                if found := address():
+                    asyncio.run(self.run(found))
+
+        threading.Thread(target=work, name="tilestream line", daemon=True).start()
+
     async def run(self, address: str) -> None:
         """Carry calls for as long as the actor lives."""
+        self.address = address
+        _running.setdefault(key := (os.getpid(), address), self)
         try:
             with socket.socket(socket.AF_UNIX) as connection, suppress(OSError):
                 connection.connect(address)
-                os.unlink(address)
                 async with _streams(connection) as (incoming, outgoing):
                     loop = asyncio.get_running_loop()
                     self._send = lambda data: loop.call_soon_threadsafe(outgoing.write, data)
@@ -158,8 +177,9 @@ class Line:
                         self._settle(*reply)
                         del reply  # the next may be hours away
         finally:
+            _running.pop(key, None)
             with self._lock:
-                self.broken = True
+                self.broken = self._send is not None  # if it never connected, Ray carries on
             while self._waiting:
                 self._waiting.popitem()[1][0].set_exception(_ended())
 
@@ -190,6 +210,18 @@ class Line:
                 answer.set_result((done.result(), *others) if others else done.result())
 
         self._runtime.future(first).add_done_callback(settle)
+
+
+_running: dict[tuple[int, str], Line] = {}
+
+
+def shared_line(runtime: Runtime, actor: Actor, address: str | None) -> Line:
+    """This process's line to a concurrent actor."""
+    new = Line(runtime, actor, concurrent=True)
+    line = _running.setdefault((os.getpid(), address), new) if address else new
+    if address and line is new:
+        line.start(lambda: address)
+    return line
 
 
 def _ended() -> Lost:

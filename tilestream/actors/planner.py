@@ -174,6 +174,8 @@ class Planner(Answering):
                 case p.Read():
                     self._read(command, record)
                 case p.Deliver(_, _, taker, delivery):
+                    if delivery:  # the outlet holds it until the taker is done
+                        delivery = replace(delivery, payload=self._runtime.lend(delivery.payload))
                     record.pulls.pop(taker).set_result(delivery)
                 case p.Merge(_, partition, partial):
                     record.partials.append((partition, partial))

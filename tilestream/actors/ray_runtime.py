@@ -2,9 +2,10 @@
 
 from concurrent.futures import Future
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import ray
+from ray._private.serialization import _object_ref_deserializer
 from ray._private.state import available_resources_per_node
 from ray._private.worker import global_worker
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
@@ -19,6 +20,15 @@ _STOCK_INLINE_BYTES = 100 * KiB
 _SCOUT_SECONDS = 10.0
 _MANY_CALLS = 1_000_000
 """Every waiting taker keeps a call open on the planner."""
+
+
+class _Lent(NamedTuple):
+    """A ref that Ray does not count, which spares the calls with which it tracks a borrower."""
+
+    binary: bytes
+    call_site: str
+    owner: bytes
+    status: bytes
 
 
 class RayRuntime:
@@ -53,10 +63,18 @@ class RayRuntime:
 
     def get(self, ref: Ref) -> Any:
         _check_connected()
+        if isinstance(ref, _Lent):
+            ref = _object_ref_deserializer(*ref, None)
         try:
             return ray.get(ref) if isinstance(ref, ray.ObjectRef) else ref
         except RayError as error:
             raise _translated(error) from None
+
+    def lend(self, ref: Ref) -> Any:
+        if not (self.private and isinstance(ref, ray.ObjectRef)):
+            return ref
+        _, owner, status = global_worker.core_worker.serialize_object_ref(ref)  # type: ignore[attr-defined]
+        return _Lent(ref.binary(), ref.call_site(), owner, status)
 
     def future(self, ref: Ref) -> Future[Any]:
         future: Future[Any] = Future()

@@ -62,6 +62,9 @@ class Runtime(Protocol):
     def get(self, ref: Ref) -> Any:
         """Wait for a ref's value, or raise `Lost`. What is not a ref is its own value."""
 
+    def lend(self, ref: Ref) -> Any:
+        """What another process can `get` for as long as this one holds the ref."""
+
     def future(self, ref: Ref) -> Future[Any]:
         """`get`, without waiting."""
 

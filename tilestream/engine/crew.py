@@ -1,14 +1,11 @@
 """An engine's warm actors: the planner with its readers, and idle consumer actors."""
 
-import asyncio
 import contextlib
 import itertools
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 from tilestream.actors.host import Host
@@ -131,13 +128,7 @@ class Crew:
         self.planner = Line(runtime, actor, concurrent=True)
         self._started, self._ended = self.planner.call("start"), self.planner.call("linger")
         if runtime.folder:
-            connect = partial(_connect, self.planner, self._started)
-            threading.Thread(target=connect, name="tilestream line", daemon=True).start()
-
-
-def _connect(line: Line, started: Future[str | None]) -> None:
-    if not started.exception() and (address := started.result()):
-        asyncio.run(line.run(address))
+            self.planner.start(self._started.result)
 
 
 def _amounts(options: Mapping[str, Any]) -> Counter[str]:

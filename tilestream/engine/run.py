@@ -51,7 +51,7 @@ class Run:
         self._rules = self._make_rules(bookmarks)
         # They all run on this node, however big the cluster.
         reducers = min(plan.workers, len(self.plan.partitions), os.cpu_count() or 1)
-        self._seats = Seats(crew, request, self._planner.actor, self._job, reducers, bookmarks)
+        self._seats = Seats(crew, request, self._planner, self._job, reducers, bookmarks)
         self._report = Report()
         self._partials: dict[int, Future[Parcel]] = {}
         self._events: list[p.JobEvent] = []
@@ -60,7 +60,9 @@ class Run:
     @property
     def address(self) -> Address:
         """Of its first outlet."""
-        return Address(self._runtime, self._planner.actor, self._job, outlet=0)
+        return Address(
+            self._runtime, self._planner.actor, self._planner.address, self._job, outlet=0
+        )
 
     @property
     def report(self) -> Report:

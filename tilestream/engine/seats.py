@@ -11,6 +11,7 @@ from typing import Any
 
 from tilestream.actors.host import Assignment
 from tilestream.actors.inbox import Address
+from tilestream.actors.line import Line
 from tilestream.actors.parcel import Failure
 from tilestream.actors.runtime import Actor, Lost
 from tilestream.actors.saving import Bookmark
@@ -57,7 +58,7 @@ class Seats:
         self,
         crew: Crew,
         request: Request,
-        planner: Actor,
+        planner: Line,
         job: int,
         workers: int,
         bookmarks: Mapping[int, Bookmark],
@@ -125,7 +126,9 @@ class Seats:
 
     def _fill(self, seat: Seat) -> None:
         runtime = self._runtime
-        address = Address(runtime, self._planner, self._job, seat.outlet)
+        address = Address(
+            runtime, self._planner.actor, self._planner.address, self._job, seat.outlet
+        )
         with user_code(f"Starting an actor for {seat.title}"):
             seat.actor = self._crew.hire(seat.resources)
         seat.taker, seat.since = uuid.uuid4().hex, time.monotonic()
@@ -164,7 +167,7 @@ class Seats:
         seat.bookmark = seat.bookmark and Bookmark.at(seat.bookmark.path)
         saved = seat.bookmark.taken if seat.bookmark else frozenset()
         lost = TakerLost(self._job, seat.outlet, seat.taker, saved)
-        self._runtime.get(self._runtime.call(self._planner, "tell", lost))
+        self._planner.call("tell", lost).result()
         self._fill(seat)
 
     def _dismiss(self, seat: Seat, answered: bool) -> None:
