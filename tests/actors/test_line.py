@@ -9,7 +9,8 @@ import pytest
 
 import tilestream as ts
 from tests.helpers import eventually
-from tilestream.actors.line import Answering, Line
+from tilestream.actors.answering import Answering
+from tilestream.actors.line import Line
 from tilestream.actors.runtime import Lost
 
 

@@ -12,9 +12,9 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+from tilestream.actors.answering import Answering
 from tilestream.actors.background import Background
 from tilestream.actors.gpus import Gpus
-from tilestream.actors.line import LINE_BYTES, Answering
 from tilestream.actors.metrics import Metrics
 from tilestream.actors.parcel import CANCELLED, Failure, Parcel
 from tilestream.actors.pool import SILENCE_SECONDS, Member, ReaderPool
@@ -22,6 +22,7 @@ from tilestream.actors.reader import Order
 from tilestream.actors.record import Holder, News, Record
 from tilestream.actors.runtime import Lost, Runtime
 from tilestream.actors.tuning import keep_freed_memory
+from tilestream.actors.wire import LINE_BYTES
 from tilestream.core.errors import SourceError
 from tilestream.core.geometry import Geometry
 from tilestream.planner import protocol as p

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tilestream.actors.answering import Answering
 from tilestream.actors.borrowing import Borrower, Checked
 from tilestream.actors.folding import Folder, as_read, tiles_for
-from tilestream.actors.line import Answering
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.runtime import Ref, Runtime
 from tilestream.actors.spec import JobSpec, Message

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from tilestream.actors.inbox import Address, planner_lost
-from tilestream.actors.line import LINE_BYTES
 from tilestream.actors.parcel import Failure, Parcel
 from tilestream.actors.record import News
 from tilestream.actors.runtime import Lost
 from tilestream.actors.saving import Bookmark
 from tilestream.actors.spec import JobSpec
 from tilestream.actors.stopwatch import Stopwatch
+from tilestream.actors.wire import LINE_BYTES
 from tilestream.core.errors import user_code
 from tilestream.engine.checkpoint import Checkpoint
 from tilestream.engine.crew import Crew

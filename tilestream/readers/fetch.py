@@ -18,6 +18,8 @@ WINDOW = 18 * MiB
 """A stream is mapped this much at a time, since only whole huge pages map cheaply."""
 MAX_VECTORS = 1024
 """How many buffers one system call can fill."""
+_FAULT_BYTES = 64 * KiB
+"""The least that a page fault maps."""
 _IN_BIG_PIECES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_SEQUENTIAL)
 """How what comes from disk should enter the cache."""
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
@@ -47,8 +49,8 @@ class _Mapping:
 
 
 def _in_single_pages(window: Array) -> bool:
-    """Then a fault maps 64 KiB, so that even neighbouring probes each take one."""
-    probes = (np.arange(4)[:, None] * (len(window) // 4) + np.arange(4) * 64 * KiB).ravel()
+    """Then a fault maps little, so that even neighbouring probes each take one."""
+    probes = (np.arange(4)[:, None] * (len(window) // 4) + np.arange(4) * _FAULT_BYTES).ravel()
     before = _faults()
     window.take(probes, mode="clip")
     return _faults() - before > 0.8 * len(probes)
@@ -84,8 +86,10 @@ class Fetcher:
 
     def stream(self, file: Stamp, start: int, stop: int) -> Array:
         """As `fetch`, for bytes that are nearly all wanted, as those after them may well be."""
-        view = self.view(file, start, stop)
-        return self._copy(file, start, stop) if view is None else view
+        if (view := self.view(file, start, stop)) is None:
+            return self._copy(file, start, stop)
+        view[::-_FAULT_BYTES].max()  # wait for storage here, where reads are timed
+        return view
 
     def view(self, file: Stamp, start: int, stop: int) -> Array | None:
         """Such bytes as a view of the file, or None where copying them is faster.
