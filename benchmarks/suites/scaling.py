@@ -54,8 +54,7 @@ def cells(bench: Bench) -> Iterator[Cell]:
         cell = race(jobs.SUM, file, libertem=None, remark=", cold")
         read = partial(_read_cold, file.path)
         disk = Entry("the disk", no_tool, read, target=0.85, before=evict)
-        cold = replace(cell.ours, before=evict, answer=partial(_reloading, file.path))
-        yield replace(cell, ours=cold, ceiling=disk)
+        yield replace(cell, ours=replace(cell.ours, before=evict), ceiling=disk)
 
     for file in (usual, large):
         name = f"Peak memory for {format_size(file.scan.nbytes)}"
@@ -71,12 +70,6 @@ def cells(bench: Bench) -> Iterator[Cell]:
 
 def one_worker() -> ts.Engine:
     return ts.Engine(workers=1, device="cpu")
-
-
-def _reloading(path: Path, result: Any) -> Any:
-    """Later cells must find the file as all others are."""
-    machine.reload(path)
-    return result
 
 
 def _read_cold(path: Path, _: None) -> None:

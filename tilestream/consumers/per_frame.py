@@ -13,6 +13,7 @@ from tilestream.consumers.base import Reduction
 from tilestream.core.backends import to_host
 from tilestream.core.errors import JobError
 from tilestream.core.meta import Meta
+from tilestream.core.region import compact
 from tilestream.core.shapes import Array, DType, Frames, Shape
 from tilestream.core.tile import Tile
 
@@ -132,7 +133,7 @@ def spread(pieces: Sequence[tuple[Frames, Array]], nav_shape: Shape) -> Array:
     shape, dtype = pieces[0][1].shape[1:], np.result_type(*{values.dtype for _, values in pieces})
     result = np.full((math.prod(nav_shape), *shape), np.nan, _with_nan(dtype))
     for frames, values in pieces:
-        in_a_row = len(frames) and (frames[1:] - frames[:-1] == 1).all()
+        in_a_row = len(frames) and isinstance(compact(frames), range)
         result[slice(frames[0], frames[-1] + 1) if in_a_row else frames] = values
     return result.reshape(nav_shape + shape)
 

@@ -44,8 +44,8 @@ class Crew:
 
     def plan(self, pipeline: Pipeline, demand: Demand, paths: tuple[str, ...]) -> Plan:
         route = route_of(pipeline, demand, self.settings.device)
-        # Not asking spares a tenth of a short job. One that needs a GPU asks, to be refused.
         alive = not (self._ended.done() or self.planner.broken)
+        # Not asking spares a round trip. A job that needs a GPU asks, to be refused.
         if self._capacity and not route.required and alive:
             return make_plan(pipeline.geometry, demand, self._capacity)
         plan: Plan | Failure = self._ask("plan", pipeline.geometry, demand, route, paths)

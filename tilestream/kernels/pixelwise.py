@@ -26,14 +26,22 @@ def _announce(pixels: Array, frame: int, start: int) -> None:
             simd.prefetch(pixels, row * simd.pitch(pixels) + i)
 
 
+@kernel(inline="always")
+def _passes(frames: int, accumulators: Array) -> tuple[range, int]:
+    """The first frame of each pass, and how far apart the frames of one are."""
+    count = -(-frames // ROWS)
+    step, gap = (ROWS, 1) if simd.is_float(accumulators) else (1, count)
+    return range(0, count * step, step), gap
+
+
 @simd.taking_pixels
 @kernel
 def add_frames(pixels: Array, sums: Array) -> None:
-    frames, pitch, passes = len(pixels), simd.pitch(pixels), -(-len(pixels) // ROWS)
-    step, gap = (ROWS, 1) if simd.is_float(sums) else (1, passes)
+    frames, pitch = len(pixels), simd.pitch(pixels)
+    firsts, gap = _passes(frames, sums)
     for start in range(0, len(sums), BAND):
         band = sums[start : start + BAND]
-        for frame in range(0, passes * step, step):
+        for frame in firsts:
             if gap == 1:
                 _announce(pixels, frame + ROWS, start)
             for i in range(len(band)):
@@ -49,11 +57,11 @@ def add_frames(pixels: Array, sums: Array) -> None:
 @kernel
 def keep_extremes(pixels: Array, greatest: bool, extremes: Array) -> None:
     """A NaN, once seen, stays."""
-    frames, pitch, passes = len(pixels), simd.pitch(pixels), -(-len(pixels) // ROWS)
-    step, gap = (ROWS, 1) if simd.is_float(extremes) else (1, passes)
+    frames, pitch = len(pixels), simd.pitch(pixels)
+    firsts, gap = _passes(frames, extremes)
     for start in range(0, len(extremes), BAND):
         band = extremes[start : start + BAND]
-        for frame in range(0, passes * step, step):
+        for frame in firsts:
             if gap == 1:
                 _announce(pixels, frame + ROWS, start)
             for i in range(len(band)):

@@ -74,7 +74,7 @@ def element(_: Any, array: Any, index: Any) -> Any:
 @operation
 def zeros(_: Any, like: Any, rows: Any, lanes: Any) -> Any:
     """Zeros of the dtype of `like`, which is an array or a scalar."""
-    result = Vectors(getattr(like, "dtype", like), rows.literal_value, lanes.literal_value)
+    result = Vectors(number_type(like), rows.literal_value, lanes.literal_value)
     return emits(
         result, (like, rows, lanes), lambda e, *_: [e.row_type(result)(None)] * result.rows
     )
@@ -118,7 +118,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 @operation
 def cast(_: Any, vectors: Any, like: Any) -> Any:
     """Convert to the dtype of `like`, which is no narrower unless it is from integer to float."""
-    result = Vectors(getattr(like, "dtype", like), vectors.rows, vectors.lanes)
+    result = Vectors(number_type(like), vectors.rows, vectors.lanes)
     return emits(
         result,
         (vectors, like),

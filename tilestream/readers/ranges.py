@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tilestream.core.errors import SourceError
+from tilestream.core.region import compact
 from tilestream.core.shapes import (
     Array,
     Box,
@@ -115,7 +116,7 @@ class RangeSource(Source):
         start += int(origins[extent] + (frames[0] - firsts[extent]) * self.stride)
         plain = not self.packing and dtype.kind in "iuf" and dtype != np.float16
         aligned = not (start | self.stride) % dtype.itemsize
-        in_a_row = frames[-1] < firsts[extent + 1] and (np.diff(frames) == 1).all()
+        in_a_row = frames[-1] < firsts[extent + 1] and isinstance(compact(frames), range)
         if not (plain and aligned and in_a_row and len(rows) == 1):
             return None
         stop = start + (len(frames) - 1) * self.stride + row_bytes
